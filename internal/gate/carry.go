@@ -1,0 +1,135 @@
+package gate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/writ/writ/internal/action"
+	"github.com/writ/writ/internal/identity"
+	"github.com/writ/writ/internal/mandate"
+	"github.com/writ/writ/internal/policy"
+	"github.com/writ/writ/internal/store"
+)
+
+// acceptFor starts a run in the scene of an earlier one, with a mandate for the listed calls only.
+func (g *Gate) acceptFor(ctx context.Context, earlier store.Run, actor identity.Actor, basis mandate.Basis, only []mandate.Permit) (*Run, error) {
+	terms := earlier.Mandate.Terms()
+	return g.Accept(ctx, Application{Bound: true, Labels: earlier.Labels,
+		Application: policy.Application{Actor: actor, Agent: terms.Agent, Scene: terms.Scene, Basis: basis, Only: only}})
+}
+
+// conclude ends a run that writ itself has driven.
+func (g *Gate) conclude(ctx context.Context, run *Run, ok bool) error {
+	status := store.Succeeded
+	if !ok {
+		status = store.Failed
+	}
+	return g.Finish(context.WithoutCancel(ctx), run.Run(), status, "")
+}
+
+// CarryOut runs an approved proposal on this node, under a mandate for that one action.
+func (g *Gate) CarryOut(ctx context.Context, id string) (action.Result, error) {
+	r := g.Store.Read(ctx)
+	a, err := approvals.Get(r, id)
+	if err != nil {
+		return action.Result{}, err
+	} else if !a.Proposal || a.State != Approved {
+		return action.Result{}, fmt.Errorf("%w: %s is %s, and not an approved proposal", ErrConflict, id, a.State)
+	}
+	earlier, rowErr := r.Run(a.Run)
+	args, argsErr := g.Store.Key().Open(a.ID, a.Sealed)
+	if err := errors.Join(rowErr, argsErr); err != nil {
+		return action.Result{}, err
+	}
+	run, err := g.acceptFor(ctx, earlier, a.Actor, mandate.Basis{Ground: mandate.Proposal, Of: a.ID}, []mandate.Permit{{Tool: a.Tool, Input: a.Input}})
+	if err != nil {
+		return action.Result{}, err
+	}
+	p := g.newPassage(run, g.Tools.Prepare(run, a.Tool, args))
+	p.approval, p.holdUntil = a, a.Created // nobody waits here for a second round of approval
+	result, err := p.pass(ctx)
+	return result, cmp.Or(err, g.conclude(ctx, run, err == nil && result.Outcome == action.OK))
+}
+
+// An Undoing is one compensation, and what came of it.
+type Undoing struct {
+	action.Compensation
+	// Of is the action that it undoes.
+	Of     string
+	Result action.Result
+	Err    error
+}
+
+// Undo runs compensations in the order given, under a new mandate of the person
+// who asks. It stops at the first that fails, since later ones may depend on it,
+// and returns the new run's id and how many were tried.
+func (g *Gate) Undo(ctx context.Context, by identity.Actor, earlier store.Run, steps []Undoing, waiting func(*action.Refusal)) (runID string, tried int, err error) {
+	judge := g.current.Load().Judge(policy.Standing{Mandate: earlier.Mandate, Policy: g.Policy()})
+	permits := make([]mandate.Permit, len(steps))
+	for i, step := range steps {
+		permits[i] = mandate.Permit{Tool: step.Tool, Input: judge.Decide(action.Action{Tool: step.Tool, Args: step.Args}, policy.Situation{}).Input}
+	}
+	run, err := g.acceptFor(ctx, earlier, by, mandate.Basis{Ground: mandate.Undo, Of: earlier.ID()}, permits)
+	if err != nil {
+		return "", 0, err
+	}
+	ok := true
+	for ; ok && tried < len(steps); tried++ {
+		ok = g.undoOne(ctx, run, &steps[tried], waiting)
+	}
+	return run.Run(), tried, g.conclude(ctx, run, ok)
+}
+
+// An undone record claims an action for one undo, so that two cannot both compensate it.
+type undone struct {
+	Action string `json:"action"`
+	By     string `json:"by"`
+}
+
+var undones = store.Table[undone]{Kind: "undone action", Index: func(u *undone) store.Index { return store.Index{ID: u.Action} }}
+
+// UndoneBy returns the run that has undone an action, or may have, or "".
+func UndoneBy(r store.Reader, actionID string) (string, error) {
+	u, err := undones.Get(r, actionID)
+	if errors.Is(err, store.ErrNotFound) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	return u.By, nil
+}
+
+func (g *Gate) undoOne(ctx context.Context, run *Run, step *Undoing, waiting func(*action.Refusal)) bool {
+	step.Err = g.Store.Write(ctx, func(tx *store.Tx) error {
+		if other, err := UndoneBy(tx.Reader, step.Of); other != "" || err != nil {
+			return cmp.Or(err, fmt.Errorf("%w: %s has undone it", ErrConflict, other))
+		}
+		undones.Put(tx, &undone{step.Of, run.Run()})
+		return nil
+	})
+	if step.Err != nil {
+		return false
+	}
+	for told := false; ; told = true {
+		step.Result, step.Err = g.CallTool(ctx, run, step.Tool, step.Args)
+		refusal, _ := errors.AsType[*action.Refusal](step.Err)
+		if refusal == nil || refusal.Cause != action.Pending || ctx.Err() != nil {
+			break
+		} else if !told {
+			waiting(refusal)
+		}
+		select {
+		case <-g.Store.Changed():
+		case <-ctx.Done():
+		}
+	}
+	if step.Result.Action == "" || step.Result.Outcome == action.Failed { // it had no effect, so it may be tried again
+		g.Store.Later(func(tx *store.Tx) error {
+			undones.Delete(tx, step.Of)
+			return nil
+		})
+	}
+	return step.Err == nil && step.Result.Outcome == action.OK
+}
