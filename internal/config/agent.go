@@ -24,6 +24,7 @@ type Grants struct {
 	Prompts   []string    `json:"prompts,omitempty" doc:"MCP prompts, as SERVER_PROMPT, with globs."`
 	Sampling  []string    `json:"sampling,omitempty" doc:"Servers that may ask the agent's model for completions."`
 	Files     []FileRule  `json:"files,omitempty" doc:"File rules. The first match decides, and no match refuses."`
+	Mounts    []Mount     `json:"mounts,omitempty" doc:"Folders and files of the host to show beside the workspace. File rules can narrow them."`
 	Exec      []ExecEntry `json:"exec,omitempty" doc:"Commands, word by word. A last * is any further words, or none."`
 	Hosts     []Host      `json:"hosts,omitempty" doc:"Hosts that the web door may reach."`
 	Spawn     []string    `json:"spawn,omitempty" doc:"Agents that it may start as children."`
@@ -77,6 +78,13 @@ type FileRule struct {
 	Mode       Effect      `json:"mode,omitzero" doc:"The default is allow."`
 }
 
+// A Mount shows a path of the host. A plain string is one that is read-only, under its own name.
+type Mount struct {
+	Path     string `json:"path" required:"true" short:"true" doc:"The path on the host."`
+	At       string `json:"at,omitzero" doc:"Where the agent sees it. The default is the same path."`
+	Writable bool   `json:"writable,omitzero" doc:"Whether the agent may change it."`
+}
+
 // An ExecEntry decides the commands that match it. A plain string is an entry that allows.
 type ExecEntry struct {
 	Command string      `json:"command" required:"true" short:"true" doc:"The words to match."`
@@ -86,7 +94,21 @@ type ExecEntry struct {
 
 // A Host is one that an agent may reach. A plain string is a host with no credential.
 type Host struct {
-	Host string `json:"host" required:"true" short:"true" doc:"A name, *.name or address, with an optional :port."`
+	Host string   `json:"host" required:"true" short:"true" doc:"A name, *.name or address, with an optional :port. Without one, 80 and 443."`
+	Auth HostAuth `json:"auth,omitzero" doc:"The credential that the web door injects."`
+}
+
+// HostAuth is a credential for a host. It is sent over https only, unless the host is a loopback address.
+type HostAuth struct {
+	Bearer   Password                   `json:"bearer,omitzero" doc:"A token, as a reference."`
+	User     string                     `json:"user,omitzero" doc:"A user name, for basic authentication."`
+	Password Password                   `json:"password,omitzero" doc:"Its password, as a reference."`
+	Headers  map[string]secret.Template `json:"headers,omitempty" doc:"Headers to add to each request."`
+}
+
+// Given reports whether there is a credential.
+func (a HostAuth) Given() bool {
+	return a.Bearer != "" || a.Password != "" || len(a.Headers) > 0
 }
 
 // RunLimits bound one run together with its children.
@@ -99,6 +121,23 @@ type RunLimits struct {
 	Approvals   int64          `json:"approvals,omitzero" doc:"Requests waiting for people at once. The default is 100."`
 	Refusals    int64          `json:"refusals,omitzero" doc:"Refusals after which the run is stopped. The default is 10000."`
 	Depth       int            `json:"depth,omitzero" doc:"Generations of children. The default is 3."`
+	Resources
+	Command CommandLimits `json:"command,omitzero" doc:"Limits on each exec command and each code_run. By default they are the agent's own, but for time and output."`
+}
+
+// Resources bound one sandbox. It is ended when it passes one.
+type Resources struct {
+	CPU       Duration `json:"cpu,omitzero" doc:"Processor time. The default is no limit."`
+	Memory    Size     `json:"memory,omitzero" doc:"Memory, with the files in /tmp. The default is 4GiB."`
+	Processes int64    `json:"processes,omitzero" doc:"Processes and threads at once. The default is 1024."`
+	Disk      Size     `json:"disk,omitzero" doc:"Bytes written to disk. The default is 16GiB."`
+	Output    Size     `json:"output,omitzero" doc:"Standard output and error together. The default is 1GiB, and 16MiB for a command."`
+}
+
+// CommandLimits bound one command.
+type CommandLimits struct {
+	Time Duration `json:"time,omitzero" doc:"The default is 10m, and 30s for code_run."`
+	Resources
 }
 
 // A Workflow runs agents in order, each as a child run.

@@ -22,6 +22,7 @@ type Type string
 const (
 	RunStarted      Type = "run.started"
 	RunSandboxed    Type = "run.sandboxed"
+	RunChanged      Type = "run.changed"
 	RunStopped      Type = "run.stopped"
 	RunFinished     Type = "run.finished"
 	ActionRefused   Type = "action.refused"
@@ -118,4 +119,14 @@ type Evidence struct {
 	Receipt jsontext.Value `json:"receipt,omitzero"`
 	// Undo is a sealed action.Compensation.
 	Undo []byte `json:"undo,omitzero"`
+	// Changes lists the files that changed without passing a door.
+	Changes []Change `json:"changes,omitzero"`
+}
+
+// A Change is a file that was created, changed or deleted.
+type Change struct {
+	Path string `json:"path"`
+	How  string `json:"how"`
+	// Flagged says that the file rules would not have let a tool make it.
+	Flagged bool `json:"flagged,omitzero"`
 }

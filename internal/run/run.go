@@ -1,0 +1,178 @@
+// Package run takes an accepted run's agent from its launch to its end, and
+// keeps the ledger's account of both.
+package run
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/writ/writ/internal/gate"
+	"github.com/writ/writ/internal/launch"
+	"github.com/writ/writ/internal/ledger"
+	"github.com/writ/writ/internal/sandbox"
+	"github.com/writ/writ/internal/store"
+	"github.com/writ/writ/internal/workspace"
+)
+
+const (
+	// grace is how long an agent has to end after a signal.
+	grace = 5 * time.Second
+	// mostChanges bounds the list of changed files. The count is always whole.
+	mostChanges = 10_000
+)
+
+// A Runner runs agents on this node.
+type Runner struct {
+	Gate    *gate.Gate
+	Machine *launch.Machine
+	// Doors serves the doors, and Web the proxy.
+	Doors, Web http.Handler
+	// Recorded, if not nil, says when a file tool last changed a path in a run, or the zero time.
+	Recorded func(run, path string) time.Time
+}
+
+// Streams connect an agent to whoever started it. Any of them may be nil.
+type Streams struct {
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// Signals are passed on. The agent is killed at the second, or if it outlasts the first by five seconds.
+	Signals <-chan os.Signal
+}
+
+// Run runs the agent of a run that was accepted as Bound, and finishes the run.
+// When ctx or the run ends, the agent is killed. An error means that it never
+// started, or that its end could not be recorded.
+func (r *Runner) Run(ctx context.Context, run *gate.Run, l gate.Launch, streams Streams) (sandbox.Exit, error) {
+	record := context.WithoutCancel(ctx)
+	agent := r.agent(run, l, streams)
+	p, err := r.Machine.OpenAgent(agent)
+	if err == nil {
+		defer p.Close()
+		err = r.Gate.Record(record, sandboxed(run, p), ledger.Evidence{})
+	}
+	if err != nil {
+		return sandbox.Exit{}, errors.Join(err, r.Gate.Finish(record, run.Run(), store.Failed, "its agent could not be started"))
+	}
+	before := p.Plan.Snapshot()
+
+	ctx, kill := context.WithCancelCause(ctx)
+	defer kill(nil)
+	watched := make(chan ending, 1)
+	go func() {
+		watched <- r.watch(ctx, run, agent, p, streams.Signals)
+		kill(nil)
+	}()
+	exit := p.Run(ctx)
+	kill(errExited)
+	end := <-watched
+	if end.status == "" {
+		if end.status = store.Succeeded; exit != (sandbox.Exit{}) {
+			end = ending{store.Failed, exit.String()}
+		}
+	}
+	return exit, errors.Join(r.recordChanges(record, run, before), r.Gate.Finish(record, run.Run(), end.status, end.reason))
+}
+
+func (r *Runner) agent(run *gate.Run, l gate.Launch, streams Streams) launch.Agent {
+	judge := run.Judge()
+	return launch.Agent{Config: run.Lineage()[0].Policy.Config, Name: run.Agent(), Grants: judge.Grants(), Access: judge.Direct(),
+		Person: run.Person(), Tenant: run.Scene("tenant"), Run: run.Run(), Token: run.Token(), Input: l.Input, Command: l.Command,
+		Doors: r.Doors, Web: r.Web, Stdin: streams.Stdin, Stdout: streams.Stdout, Stderr: streams.Stderr}
+}
+
+func sandboxed(run *gate.Run, p *launch.Process) ledger.Event {
+	e := gate.Event(run.Mandate, ledger.RunSandboxed)
+	switch e.Note, e.Reason = "not isolated", p.Enforced(); {
+	case p.Setup.Isolated && len(run.Judge().Grants()[0].Hosts) > 0:
+		e.Note = "sandbox verified, granted hosts only"
+	case p.Setup.Isolated:
+		e.Note = "sandbox verified, no network"
+	}
+	return e
+}
+
+var errExited = errors.New("the agent has exited")
+
+// An ending is why writ ended an agent. The zero ending leaves it to the exit status.
+type ending struct {
+	status store.Status
+	reason string
+}
+
+// watch passes signals on, and returns when the agent has ended or must be.
+func (r *Runner) watch(ctx context.Context, run *gate.Run, agent launch.Agent, p *launch.Process, signals <-chan os.Signal) (end ending) {
+	expiry, look := time.NewTimer(time.Until(run.Expires())), time.NewTicker(200*time.Millisecond)
+	defer expiry.Stop()
+	defer look.Stop()
+	var patience <-chan time.Time
+	for judge := run.Judge(); ; {
+		select {
+		case <-ctx.Done():
+			if end.status == "" && !errors.Is(context.Cause(ctx), errExited) {
+				return ending{store.Stopped, "whoever started it has left"}
+			}
+			return end
+		case <-run.Context().Done():
+			if !time.Now().Before(run.Expires()) {
+				return ending{store.Expired, "its mandate expired"}
+			}
+			return ending{store.Stopped, "its mandate ended"} // the store has the reason already
+		case <-expiry.C:
+			return ending{store.Expired, "its mandate expired"}
+		case <-patience:
+			return end
+		case s := <-signals:
+			if patience != nil {
+				return end
+			}
+			p.Signal(s.(syscall.Signal))
+			end, patience = ending{store.Stopped, "by the signal " + s.String()}, time.After(grace)
+		case <-look.C:
+			if now := run.Judge(); now != judge {
+				if judge = now; p.Setup.Isolated && r.narrowed(agent, run) {
+					return ending{store.Stopped, "the policy now gives it fewer files than its sandbox shows; `writ retry` starts it again"}
+				}
+			}
+		}
+	}
+}
+
+// narrowed reports whether the policy has taken away files that the agent has mounted.
+func (r *Runner) narrowed(agent launch.Agent, run *gate.Run) bool {
+	judge := run.Judge()
+	then := r.Machine.View(agent.Config, agent.Grants...).Plan(agent.Access)
+	now := r.Machine.View(agent.Config, slices.Concat(agent.Grants, judge.Grants())...).Plan(min(agent.Access, judge.Direct()))
+	return !slices.Equal(then.Mounts, now.Mounts)
+}
+
+func (r *Runner) recordChanges(ctx context.Context, run *gate.Run, before *workspace.Snapshot) error {
+	changes := before.Changes(func(path string) time.Time {
+		if r.Recorded == nil {
+			return time.Time{}
+		}
+		return r.Recorded(run.Run(), path)
+	})
+	if len(changes) == 0 {
+		return nil
+	}
+	var flagged, others []ledger.Change
+	for _, c := range changes {
+		if c.Flagged {
+			flagged = append(flagged, c)
+		} else {
+			others = append(others, c)
+		}
+	}
+	e := gate.Event(run.Mandate, ledger.RunChanged)
+	if e.Note = fmt.Sprintf("%d changed directly", len(changes)); len(flagged) > 0 {
+		e.Note += fmt.Sprintf(", %d of them against the file rules", len(flagged))
+	}
+	return r.Gate.Record(ctx, e, ledger.Evidence{Changes: slices.Concat(flagged, others)[:min(len(changes), mostChanges)]})
+}

@@ -1,0 +1,84 @@
+package workspace
+
+import (
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/writ/writ/internal/policy"
+)
+
+// readSmall returns the start of a file, or "". The agent may have put a pipe there.
+func readSmall(name string) string {
+	f, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return ""
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	text, _ := io.ReadAll(io.LimitReader(f, 1<<20))
+	return strings.TrimSpace(string(text))
+}
+
+func from(dir, name string) string {
+	if filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(dir, name)
+}
+
+// sharedGitDir returns the repository of which the workspace is a linked worktree,
+// or "". The repository must say so too, since an agent could have written the .git file.
+func (v *View) sharedGitDir() string {
+	pointer := filepath.Join(v.Dir(), ".git")
+	own, ok := strings.CutPrefix(readSmall(pointer), "gitdir: ")
+	if !ok {
+		return ""
+	}
+	own = Real(from(v.Dir(), own))
+	if v.Holds(own) || filepath.Base(filepath.Dir(own)) != "worktrees" || Real(from(own, readSmall(filepath.Join(own, "gitdir")))) != pointer {
+		return ""
+	}
+	return filepath.Dir(filepath.Dir(own))
+}
+
+// gitHooks lists the other paths from which the workspace's repository takes
+// hooks or config: core.hooksPath, includes, and what linked hooks lead to.
+func (v *View) gitHooks() (names []string) {
+	add := func(name string) {
+		if real, err := v.Resolve(name); err == nil && real != policy.Workspace && real != "/" {
+			names = append(names, real)
+		}
+	}
+	dir := v.sharedGitDir()
+	if dir == "" {
+		dir = filepath.Join(v.Dir(), ".git")
+	}
+	var section string
+	for line := range strings.Lines(readSmall(filepath.Join(dir, "config"))) {
+		key, value, _ := strings.Cut(line, "=")
+		key, value = strings.ToLower(strings.TrimSpace(key)), strings.Trim(value, " \t\r\n\"")
+		switch {
+		case strings.HasPrefix(key, "["):
+			section = key
+		case key == "hookspath" && path.Base(value) == "_": // husky's stubs run the scripts beside their folder
+			add(path.Dir(value))
+		case key == "hookspath":
+			add(value)
+		case key == "path" && strings.HasPrefix(section, "[include"):
+			add(from(dir, value))
+		}
+	}
+	hooks, _ := os.ReadDir(filepath.Join(dir, "hooks"))
+	for _, hook := range hooks {
+		if hook.Type() == os.ModeSymlink {
+			add(Real(filepath.Join(dir, "hooks", hook.Name())))
+		}
+	}
+	return names
+}
