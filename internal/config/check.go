@@ -44,6 +44,9 @@ func (c *Config) check(r *Report) {
 	for name, m := range c.Models {
 		key := Key("models").At(name)
 		checkURL(r, key.At("url"), m.URL)
+		if m.MaxOutput < 0 {
+			r.Add(key.At("max_output"), "it cannot be negative")
+		}
 		if p := m.Price; p != nil && slices.ContainsFunc([]*action.Amount{&p.Input, &p.Output, p.CacheRead, p.CacheWrite}, negative) {
 			r.Add(key.At("price"), "a price cannot be negative")
 		}
@@ -68,6 +71,7 @@ func (c *Config) check(r *Report) {
 		checkURL(r, Key("notify").At(i, "webhook"), channel.Webhook)
 	}
 	c.checkRules(r)
+	c.checkFilters(r)
 	c.checkContracts(r)
 	c.checkSecrets(r)
 }

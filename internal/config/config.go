@@ -28,6 +28,7 @@ type Config struct {
 	Flow      Effect               `json:"flow,omitzero" doc:"What happens when a run that has read untrusted content and private data sends anything out. The default is ask."`
 	Approvals Approvals            `json:"approvals,omitzero" doc:"How held actions behave."`
 	Hooks     []Hook               `json:"hooks,omitempty" doc:"Your own policy steps. They can only narrow."`
+	Filters   []Filter             `json:"filters,omitempty" doc:"Mask or refuse credentials and personal data in prompts, arguments and results."`
 	Notify    []Channel            `json:"notify,omitempty" doc:"Where approvals and incidents are announced."`
 	Evidence  Evidence             `json:"evidence,omitzero" doc:"How long arguments and receipts are kept."`
 
@@ -71,6 +72,8 @@ type Model struct {
 	Key     Password                   `json:"key,omitzero" doc:"The provider's key, as a reference."`
 	Headers map[string]secret.Template `json:"headers,omitempty" doc:"Headers to add to each request."`
 	Price   *Price                     `json:"price,omitzero" doc:"USD per million tokens. Needed under a usd limit."`
+
+	MaxOutput int64 `json:"max_output,omitzero" doc:"The most tokens that the model can write. A call that sets no cap reserves this many. The default is 128000."`
 }
 
 // A Price is in USD per million tokens.

@@ -158,6 +158,7 @@ func (p *passage) event(t ledger.Type) ledger.Event {
 	d, e := p.d, Event(p.run.Mandate, t)
 	e.Action, e.Door, e.Tool, e.Risk, e.Input, e.Contract = p.id, d.Door, d.Tool, d.Risk, d.Input, d.Contract
 	e.Verdict, e.Rule, e.PolicyVersion = d.Verdict.String(), d.Rule, p.policy().Version
+	e.Masked = d.Masked
 	if d.Registered != nil {
 		e.ToolVersion = d.Registered.Version
 	} else {
@@ -195,6 +196,7 @@ type ending struct {
 	output, note, child string
 	usage               *action.Usage
 	reported            bool
+	masked              []string
 	// withheld says why the agent does not get the result.
 	withheld  *action.Refusal
 	evidence  []byte
@@ -222,7 +224,7 @@ func (g *Gate) finish(tx *store.Tx, started ledger.Event, holds []store.Hold, en
 	}
 	e := ledger.Event{Type: ledger.ActionFinished, Run: started.Run, Task: started.Task, Action: started.Action, Actor: started.Actor,
 		Tenant: started.Tenant, Agent: started.Agent, Door: started.Door, Tool: started.Tool, Rule: started.Rule, Approval: started.Approval,
-		Outcome: string(end.outcome), Output: end.output, Usage: end.usage, Note: end.note, Child: end.child, Reported: end.reported}
+		Outcome: string(end.outcome), Output: end.output, Usage: end.usage, Note: end.note, Child: end.child, Reported: end.reported, Masked: end.masked}
 	if why := cmp.Or(end.breach, end.withheld); why != nil {
 		e.Rule, e.Reason = why.Rule, why.Reason
 	}

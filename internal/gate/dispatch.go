@@ -119,7 +119,7 @@ func (p *passage) review(ctx context.Context, result *action.Result) ending {
 	if evidence.Receipt != nil || evidence.Undo != nil {
 		end.evidence = p.evidence(evidence)
 	}
-	if end.breach == nil && result.Body != nil {
+	if end.masked, end.withheld = p.filterResult(result); end.breach == nil && end.withheld == nil && result.Body != nil {
 		end.withheld = p.hooksAfter(ctx, result)
 	}
 	if p.approval != nil && p.d.Registered != nil && result.Body != nil && end.breach == nil && end.withheld == nil {

@@ -71,6 +71,8 @@ type Decision struct {
 	Charges []Charge
 	// Gains are the labels that the run gets by it.
 	Gains []action.Label
+	// Masked lists the kinds of data that filters masked in Args.
+	Masked []string
 	// Hooks are the custom steps that apply.
 	Hooks []*config.Hook
 	// IdempotencyKeys are the arguments to fill with the action's id.

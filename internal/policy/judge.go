@@ -134,6 +134,8 @@ func (j *Judge) Decide(a action.Action, situation Situation) *Decision {
 			d.Door = action.Tool
 		}
 		r.Door = d.Door
+	}
+	if j.screen(d); named(a.Door) {
 		j.dropIdempotencyKeys(d)
 	}
 	j.digest(d)

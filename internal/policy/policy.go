@@ -51,6 +51,7 @@ type Policy struct {
 	rules     []*rule
 	limits    []*limit
 	hooks     []*hook
+	filters   []*filter
 	contracts map[string]*Contract
 }
 
@@ -79,6 +80,9 @@ func New(src Source) *Policy {
 	}
 	for i := range c.Hooks {
 		p.hooks = append(p.hooks, &hook{newMatcher(&c.Hooks[i].Match), &c.Hooks[i]})
+	}
+	for i := range c.Filters {
+		p.filters = append(p.filters, newFilter(&c.Filters[i]))
 	}
 	for tool, contract := range c.Contracts {
 		p.contracts[tool] = newContract(contract)

@@ -113,7 +113,7 @@ func (f *forwarding) do(ctx context.Context, d gate.Dispatch) action.Result {
 	r := upstream.Request{Method: mcp.CallTool, Params: params, Tool: t, Run: f.run.Run()}
 	// A contract's reads and a script's calls share the context, and are not what the agent is waiting on.
 	if p := peerOf(ctx); p != nil && d.Decision.Contract == "" && (p.tool == t.Name || p.tool == policy.ApprovalWait) {
-		p.attach(&r, t.Server)
+		p.attach(&r, d.Decision.Action, t.Server)
 	}
 	return resultOf(ctx)(f.link.Call(ctx, r))
 }

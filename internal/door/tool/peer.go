@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/writ/writ/internal/action"
+	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/gate"
 	"github.com/writ/writ/internal/mcp"
 	"github.com/writ/writ/internal/rawjson"
@@ -24,7 +25,9 @@ const heartbeat = 10 * time.Second
 // A peer is the agent's side of one action. For a modern client that may span
 // several requests: each request for input ends one, and its answer starts the next.
 type peer struct {
+	// tool is what the agent called. action is what is dispatched, and server where to.
 	tool, server string
+	action       action.Action
 	// current is the request that the agent has open, or had last.
 	current    atomic.Pointer[exchange]
 	dispatched atomic.Bool
@@ -123,7 +126,7 @@ func (p *peer) beat(x *exchange) (stop func() bool) {
 			if p.dispatched.Load() || x.meta.Get("progressToken") == nil {
 				x.out.send(nil)
 			} else { // progress must grow, and the server's own is still to come
-				p.Notify(mcp.Progress, rawjson.Object{}.With("progress", fmt.Appendf(nil, "%de-6", n)).With("message", rawjson.Quote("waiting")))
+				x.out.send(mcp.Request(nil, mcp.Progress, fmt.Appendf(nil, `{"progressToken":%s,"progress":%de-6,"message":"waiting"}`, x.meta.Get("progressToken"), n)))
 			}
 			select {
 			case <-stopped:
@@ -139,9 +142,9 @@ func (p *peer) beat(x *exchange) (stop func() bool) {
 }
 
 // attach makes the agent the peer of a request to a server. The server is told only of what may be relayed.
-func (p *peer) attach(r *upstream.Request, server string) {
+func (p *peer) attach(r *upstream.Request, a action.Action, server string) {
 	x := p.current.Load()
-	p.server = server
+	p.action, p.server = a, server
 	p.dispatched.Store(true)
 	r.Peer, r.Meta, r.Progress, r.LogLevel = p, x.meta, x.meta.Get("progressToken") != nil, x.logLevel()
 	for _, name := range x.meta.Names() {
@@ -167,15 +170,26 @@ func (p *peer) Notify(method string, params rawjson.Object) {
 	} else if least := slices.Index(logLevels, x.logLevel()); method != mcp.Log || least < 0 || slices.Index(logLevels, params.String("level")) < least {
 		return
 	}
-	x.out.send(mcp.Request(nil, method, x.gate.Vault.RedactJSON(params.Bytes())))
+	if text, err := p.screen(params); err == nil {
+		x.out.send(mcp.Request(nil, method, text.Bytes()))
+	}
+}
+
+// screen redacts and filters what a server says during a call, as the gate does its result.
+func (p *peer) screen(said rawjson.Object) (rawjson.Object, error) {
+	x := p.current.Load()
+	s := x.run.Judge().Screen(p.action, config.Results, x.gate.Vault.RedactJSON(said.Bytes()))
+	if s.Refusal != nil {
+		return rawjson.Object{}, s.Refusal.Refusal()
+	}
+	return rawjson.ParseReply(s.Text)
 }
 
 // Ask relays a server's requests for input: elicitation as it is, sampling through
 // the gate. Whatever the agent says of its roots, the server hears that there are none.
 func (p *peer) Ask(ctx context.Context, requests rawjson.Object) (answers rawjson.Object, err error) {
 	x := p.current.Load()
-	requests, err = rawjson.ParseReply(x.gate.Vault.RedactJSON(requests.Bytes()))
-	if err != nil {
+	if requests, err = p.screen(requests); err != nil {
 		return answers, err
 	}
 	var own rawjson.Object // writ's answers

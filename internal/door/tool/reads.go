@@ -1,8 +1,10 @@
 package tool
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -58,14 +60,17 @@ func (x *exchange) read(ctx context.Context, a action.Action, do func(context.Co
 	return body, failure
 }
 
-// forward is a read that sends the agent's own request on. pin puts back what the
-// grant was matched against, which an approver's edit must not change.
+// forward is a read that sends the agent's own request on. pin is the member that
+// the grant was matched against, so it is sent as value or not at all.
 func (x *exchange) forward(ctx context.Context, a action.Action, pin string, value []byte, mark func(rawjson.Object) []byte) ([]byte, error) {
 	a.Args = x.Params.Without("_meta").Without("requestState").Without("inputResponses").With(pin, value).Bytes()
 	return x.converse(ctx, "", func(ctx context.Context) ([]byte, error) {
 		result, err := x.read(ctx, a, func(ctx context.Context, link upstream.Link, params rawjson.Object) (rawjson.Object, error) {
-			r := upstream.Request{Method: x.Method, Params: params.With(pin, value), Run: x.run.Run()}
-			peerOf(ctx).attach(&r, a.Tool)
+			if !bytes.Equal(params.Get(pin), value) {
+				return rawjson.Object{}, errors.New("a filter masked its " + pin)
+			}
+			r := upstream.Request{Method: x.Method, Params: params, Run: x.run.Run()}
+			peerOf(ctx).attach(&r, a, a.Tool)
 			return link.Call(ctx, r)
 		})
 		return mark(result), err
