@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"io/fs"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/writ/writ/internal/action"
+	"github.com/writ/writ/internal/rawjson"
 	"github.com/writ/writ/internal/secret"
 )
 
@@ -138,3 +140,41 @@ func (l *RunLimits) fillDefaults() {
 	l.Refusals = cmp.Or(l.Refusals, 10_000)
 	l.Depth = cmp.Or(l.Depth, 3)
 }
+
+// Validate checks a config that came as JSON, and not through [Load].
+func (c *Config) Validate() error {
+	switch {
+	case c == nil:
+		return errors.New("there is no config")
+	case c.positions != nil:
+		return nil
+	}
+	r := &Report{Config: c}
+	checkEnums(r, reflect.ValueOf(c), "")
+	c.fillDefaults()
+	c.check(r)
+	return r.Problems.Err()
+}
+
+func checkEnums(r *Report, v reflect.Value, key Key) {
+	switch v.Kind() {
+	case reflect.String:
+		if enum, ok := v.Interface().(Enum); ok {
+			r.Exact(key, "value", enum.Values(), v.String())
+		}
+	case reflect.Pointer:
+		checkEnums(r, v.Elem(), key)
+	case reflect.Struct:
+		for _, f := range Fields(v.Type()) {
+			checkEnums(r, v.FieldByIndex(f.Index), key.At(f.Name))
+		}
+	case reflect.Map, reflect.Slice:
+		for k, item := range v.Seq2() {
+			checkEnums(r, item, key.At(k))
+		}
+	default:
+	}
+}
+
+// SaysSame reports whether two files mean the same, however they are saved.
+func (c *Config) SaysSame(o *Config) bool { return bytes.Equal(rawjson.Marshal(c), rawjson.Marshal(o)) }

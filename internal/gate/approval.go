@@ -187,14 +187,8 @@ func (r *Request) Lacking(p *policy.Policy) []string {
 				short--
 			}
 		}
-		switch {
-		case short <= 0:
-		case n.Role == "" && n.Count <= 1:
-			lacking = append(lacking, r.Actor.Name+" or an admin")
-		case n.Role == "":
-			lacking = append(lacking, fmt.Sprintf("%d of the admins, other than %s", short, r.Actor.Name))
-		default:
-			lacking = append(lacking, fmt.Sprintf("%d with the role %s, other than %s", short, n.Role, r.Actor.Name))
+		if short > 0 {
+			lacking = append(lacking, n.Who(r.Actor.Name, short))
 		}
 	}
 	return lacking

@@ -63,9 +63,9 @@ type Undoing struct {
 }
 
 // Undo runs compensations in the order given, under a new mandate of the person
-// who asks. It stops at the first that fails, since later ones may depend on it,
-// and returns the new run's id and how many were tried.
-func (g *Gate) Undo(ctx context.Context, by identity.Actor, earlier store.Run, steps []Undoing, waiting func(*action.Refusal)) (runID string, tried int, err error) {
+// who asks. It fills in what came of each, and returns the new run's id. One
+// that fails does not keep the others from being tried.
+func (g *Gate) Undo(ctx context.Context, by identity.Actor, earlier store.Run, steps []Undoing, waiting func(*action.Refusal)) (string, error) {
 	judge := g.current.Load().Judge(policy.Standing{Mandate: earlier.Mandate, Policy: g.Policy()})
 	permits := make([]mandate.Permit, len(steps))
 	for i, step := range steps {
@@ -73,13 +73,13 @@ func (g *Gate) Undo(ctx context.Context, by identity.Actor, earlier store.Run, s
 	}
 	run, err := g.acceptFor(ctx, earlier, by, mandate.Basis{Ground: mandate.Undo, Of: earlier.ID()}, permits)
 	if err != nil {
-		return "", 0, err
+		return "", err
 	}
 	ok := true
-	for ; ok && tried < len(steps); tried++ {
-		ok = g.undoOne(ctx, run, &steps[tried], waiting)
+	for i := range steps {
+		ok = g.undoOne(ctx, run, &steps[i], waiting) && ok
 	}
-	return run.Run(), tried, g.conclude(ctx, run, ok)
+	return run.Run(), g.conclude(ctx, run, ok)
 }
 
 // An undone record claims an action for one undo, so that two cannot both compensate it.

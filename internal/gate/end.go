@@ -59,9 +59,9 @@ func (g *Gate) End(tx *store.Tx, id string, status store.Status, reason string) 
 
 // A Target is what to stop or resume: one run, one agent, or everything.
 type Target struct {
-	Run   string `json:"run,omitzero"`
-	Agent string `json:"agent,omitzero"`
-	All   bool   `json:"all,omitzero"`
+	Run   string `json:"run,omitzero" doc:"A run, with its children."`
+	Agent string `json:"agent,omitzero" doc:"Every run of an agent."`
+	All   bool   `json:"all,omitzero" doc:"Every run."`
 }
 
 // Stopped is what a stop found.

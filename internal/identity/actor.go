@@ -44,13 +44,13 @@ func (a Actor) Is(o Actor) bool {
 	if a.Subject != "" && a.Subject == o.Subject && a.Issuer == o.Issuer {
 		return true
 	}
-	return a.Name != "" && a.Key() == o.Key()
+	return a.Name != "" && a.Tenant == o.Tenant && a.Key() == o.Key()
 }
 
 // Key is the same for every spelling of the person's name.
 func (a Actor) Key() string {
 	// Only ASCII is folded, or the Kelvin sign would pass for a K.
-	return a.Tenant + "/" + strings.Map(func(r rune) rune {
+	return strings.Map(func(r rune) rune {
 		if 'A' <= r && r <= 'Z' {
 			return r - 'A' + 'a'
 		}

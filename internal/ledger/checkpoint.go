@@ -88,3 +88,40 @@ func (k PublicKey) Open(signed []byte) (Checkpoint, error) {
 	}
 	return Checkpoint{int64(size), root}, nil
 }
+
+// bundleNote starts with a line that no origin can be, so that it cannot pass for a checkpoint.
+func bundleNote(content Hash) string { return "writ bundle\n" + content.String() + "\n" }
+
+// SignBundle signs the hash of an export, so that nothing can be left out of it afterwards.
+func (s *Signer) SignBundle(content Hash) ([]byte, error) {
+	return note.Sign(&note.Note{Text: bundleNote(content)}, s.signer)
+}
+
+// CheckBundle verifies what [Signer.SignBundle] returned.
+func (k PublicKey) CheckBundle(signed []byte, content Hash) error {
+	n, err := note.Open(signed, note.VerifierList(k.verifier))
+	if err != nil || n.Text != bundleNote(content) {
+		return errors.New("the bundle is not as it was exported: lines were added, removed or changed")
+	}
+	return nil
+}
+
+// SplitCheckpoints cuts a file of checkpoints, one after another, into its notes.
+// Text that is none comes back as one, so that it fails to open.
+func SplitCheckpoints(text string) []string {
+	var notes []string
+	var current strings.Builder
+	for line := range strings.Lines(strings.TrimSpace(text) + "\n") {
+		if current.Len() > 0 || strings.TrimSpace(line) != "" {
+			current.WriteString(line)
+		}
+		if strings.HasPrefix(line, "— ") {
+			notes = append(notes, current.String())
+			current.Reset()
+		}
+	}
+	if current.Len() > 0 || len(notes) == 0 {
+		notes = append(notes, current.String())
+	}
+	return notes
+}

@@ -89,10 +89,7 @@ func (c *checker) tools() {
 
 // unseen reports whether a pattern may name a tool of a server that has never been reached.
 func (c *checker) unseen(pattern string) bool {
-	return slices.ContainsFunc(config.Names(c.Config.Servers), func(server string) bool {
-		_, reached := c.Catalogs[server]
-		return !reached && mayName(pattern, server)
-	})
+	return slices.ContainsFunc(c.Unreached(), func(server string) bool { return mayName(pattern, server) })
 }
 
 func (c *checker) knownTools(key config.Key, patterns []string) {

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/shopspring/decimal"
@@ -115,5 +116,17 @@ func (n Need) Same(o Need) bool {
 func (d *Decision) gain(label action.Label) {
 	if !slices.Contains(d.Gains, label) {
 		d.Gains = append(d.Gains, label)
+	}
+}
+
+// Who describes the people who can meet the need, when so many are still lacking.
+func (n Need) Who(asker string, lacking int) string {
+	switch {
+	case n.Role != "":
+		return fmt.Sprintf("%d with the role %s, other than %s", lacking, n.Role, asker)
+	case n.Count > 1:
+		return fmt.Sprintf("%d of the admins, other than %s", lacking, asker)
+	default:
+		return asker + " or an admin"
 	}
 }

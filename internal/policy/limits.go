@@ -136,7 +136,7 @@ func (s *seat) sharer(l *limit, v *variables) (string, error) {
 	case "agent":
 		return s.terms.Agent, nil
 	case "person":
-		return hash([]byte(s.terms.Actor.Key())), nil
+		return hash([]byte(s.terms.Actor.Tenant + "/" + s.terms.Actor.Key())), nil
 	case "tenant":
 		if tenant, ok := s.terms.Scene["tenant"]; ok {
 			return hash([]byte(tenant)), nil

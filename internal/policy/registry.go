@@ -169,3 +169,20 @@ func ExposedNames(server string, remotes []string) []string {
 	}
 	return names
 }
+
+// Unreached lists the servers whose tools have never been seen.
+func (p *Policy) Unreached() []string {
+	return slices.DeleteFunc(config.Names(p.Config.Servers), func(server string) bool {
+		_, seen := p.Catalogs[server]
+		return seen
+	})
+}
+
+// Replace returns the catalog with one tool in place of another. Either may be nil.
+func (c Catalog) Replace(old, live *Tool) Catalog {
+	c.Tools = slices.DeleteFunc(slices.Clone(c.Tools), func(def jsontext.Value) bool { return old != nil && ToolVersion(def) == old.Version })
+	if live != nil {
+		c.Tools = append(c.Tools, live.Definition.Bytes())
+	}
+	return c
+}

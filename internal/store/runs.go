@@ -24,6 +24,11 @@ const (
 	Lost      Status = "lost" // its node died
 )
 
+// Values lists the statuses.
+func (Status) Values() []string {
+	return []string{"running", "succeeded", "failed", "stopped", "expired", "lost"}
+}
+
 // A Run is one mandate's life.
 type Run struct {
 	Mandate mandate.Mandate `json:"-"`

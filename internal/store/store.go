@@ -129,6 +129,9 @@ func (s *Store) Key() *secret.Key { return s.key }
 // PublicKey returns the key that verifies the store's checkpoints.
 func (s *Store) PublicKey() ledger.PublicKey { return s.signer.PublicKey() }
 
+// Signer returns what signs the store's checkpoints and exports.
+func (s *Store) Signer() *ledger.Signer { return s.signer }
+
 // Node returns this node's id.
 func (s *Store) Node() string { return s.node }
 

@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/writ/writ/internal/api"
+	"github.com/writ/writ/internal/display"
+)
+
+func (a *app) undoCommand() *cobra.Command {
+	var yes, dryRun bool
+	cmd := &cobra.Command{
+		Use: "undo RUN", GroupID: stopping, Args: cobra.ExactArgs(1),
+		Short: "Run a run's compensations in reverse order, and list what needs a person",
+		Long: "Undo shows what the run and its children changed, asks at a terminal, and runs each declared compensation\n" +
+			"under a new mandate of yours, on the record. It exits 1 if a compensation fails.",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			id := api.RunID{ID: args[0]}
+			plan, err := call(cmd, a, api.PlanUndo, id)
+			if err != nil {
+				return err
+			}
+			if dryRun || !hasStep(plan, api.UndoPlanned) {
+				return a.printUndo(plan)
+			}
+			if !a.json {
+				if err := a.printUndo(plan); err != nil {
+					return err
+				}
+				a.printf("\n")
+			}
+			if !yes && a.interactive() && !a.confirm("Undo?") {
+				return exitStatus(1)
+			}
+			done, err := call(cmd, a, api.Undo, api.Undoing{RunID: id, Waiting: func(message string) { a.notef("%s", message) }})
+			if err == nil {
+				a.notef("the undo is on the record as %s", done.Run)
+				err = a.printUndo(done)
+			}
+			if err == nil && hasStep(done, api.UndoFailed) {
+				return exitStatus(1)
+			}
+			return err
+		},
+	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask at a terminal")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only show what would be done")
+	return cmd
+}
+
+func hasStep(u api.Undone, state string) bool {
+	return slices.ContainsFunc(u.Steps, func(s *api.UndoStep) bool { return s.State == state })
+}
+
+func (a *app) printUndo(u api.Undone) error {
+	return printTable(a, u.Steps, "The run changed nothing through the doors.", "ACTION CHANGE STATE HOW", func(s *api.UndoStep) []string {
+		how := s.Detail
+		if how == "" && s.Undo != nil {
+			how = s.Undo.Tool + " " + strings.TrimPrefix(string(s.Undo.Args), "{}")
+		}
+		return []string{s.Action, strings.TrimSpace(s.Tool + " " + display.Clip(s.Object, 60)), s.State, how}
+	})
+}

@@ -1,0 +1,60 @@
+// Package node is the only place that wires the rooms together.
+package node
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/writ/writ/internal/api"
+	"github.com/writ/writ/internal/gate"
+	"github.com/writ/writ/internal/secret"
+	"github.com/writ/writ/internal/store"
+)
+
+// A Node is one writ process on one store. Opening it starts no server and no
+// background work; a node that serves agents calls Gate.Start.
+type Node struct {
+	Options store.Options
+	Store   *store.Store
+	Vault   *secret.Vault
+	Gate    *gate.Gate
+	API     *api.Service
+	// Doors serves all that an agent may reach, and nothing that is for people.
+	Doors *http.ServeMux
+
+	doorParts
+	builtinParts
+
+	// closers run in reverse order, before the gate and the store are closed.
+	closers []func()
+}
+
+// Open opens the store, and does what has come due since a node last ran.
+func Open(ctx context.Context, options store.Options) (*Node, error) {
+	s, err := store.Open(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{Options: options, Store: s, Vault: new(secret.Vault), Doors: http.NewServeMux()}
+	if n.Gate, err = gate.New(ctx, s, n.Vault, options.Dir); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	n.API = &api.Service{Gate: n.Gate}
+	n.wireDoors()
+	n.wireBuiltins()
+	_ = n.Gate.Sweep(ctx) // a store that cannot be written can still be read
+	return n, nil
+}
+
+// Close stops the node's servers and leaves the store.
+func (n *Node) Close() error {
+	for _, closer := range slices.Backward(n.closers) {
+		closer()
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
+	defer cancel()
+	return errors.Join(n.Gate.Close(ctx), n.Store.Close())
+}

@@ -1,0 +1,13 @@
+// Command writ governs AI agents at run time. An agent holds no keys and has no
+// network: it asks, and writ decides, acts for it, and keeps the proof.
+package main
+
+import (
+	"os"
+
+	"github.com/writ/writ/internal/cli"
+)
+
+func main() {
+	os.Exit(cli.Main(os.Args[1:]))
+}
