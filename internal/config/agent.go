@@ -1,6 +1,8 @@
 package config
 
 import (
+	"maps"
+
 	"github.com/writ/writ/internal/action"
 	"github.com/writ/writ/internal/secret"
 )
@@ -104,6 +106,11 @@ type HostAuth struct {
 	User     string                     `json:"user,omitzero" doc:"A user name, for basic authentication."`
 	Password Password                   `json:"password,omitzero" doc:"Its password, as a reference."`
 	Headers  map[string]secret.Template `json:"headers,omitempty" doc:"Headers to add to each request."`
+}
+
+// Equal reports whether two credentials are the same.
+func (a HostAuth) Equal(o HostAuth) bool {
+	return a.Bearer == o.Bearer && a.User == o.User && a.Password == o.Password && maps.Equal(a.Headers, o.Headers)
 }
 
 // Given reports whether there is a credential.

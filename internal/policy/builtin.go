@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"slices"
+
 	"github.com/writ/writ/internal/action"
 	"github.com/writ/writ/internal/config"
 )
@@ -26,7 +28,7 @@ const (
 	AskHuman     = "ask_human"
 )
 
-var builtins = []*builtin{approvalWait, askHuman}
+var builtins = slices.Concat([]*builtin{approvalWait, askHuman, execTool, codeTool}, fileTools, webTools)
 
 var approvalWait = &builtin{
 	name: ApprovalWait, door: action.Question, risk: action.Read,

@@ -103,6 +103,7 @@ func (c *checker) knownTools(key config.Key, patterns []string) {
 
 func (c *checker) agent(key config.Key, agent config.Agent) {
 	c.knownTools(key.At("tools"), agent.Tools)
+	c.reach(key, agent.Grants)
 	for i, name := range agent.Tools {
 		if t := c.Tool(name); t != nil && t.builtin != nil && t.builtin.granted != nil && !t.builtin.granted(agent.Grants) {
 			c.errors.Add(key.At("tools", i), "naming %s here grants nothing; files, exec, hosts, spawn, subscribe and publish grant their own tools", name)
@@ -179,6 +180,8 @@ func (c *checker) expr(key config.Key, e *expr, output *cel.Type, extra ...strin
 		for _, field := range fields {
 			if valid := fieldsOf[variable]; valid != nil {
 				c.errors.Exact(key, "field of "+variable, valid, field)
+			} else if function, ok := strings.CutSuffix(variable, "()"); ok {
+				c.errors.Exact(key, "field of "+variable, factNames[function], field)
 			}
 		}
 	}

@@ -25,14 +25,14 @@ const costLimit = 5_000_000
 
 var environment = sync.OnceValues(func() (*cel.Env, error) {
 	object := cel.MapType(cel.StringType, cel.DynType)
-	return cel.NewEnv(
+	return cel.NewEnv(append(argumentChecks(),
 		cel.Variable("args", object), cel.Variable("actor", object), cel.Variable("run", object),
 		cel.Variable("scene", cel.MapType(cel.StringType, cel.StringType)), cel.Variable("tool", cel.StringType),
 		cel.Variable("answer", cel.DynType), cel.Variable("result", cel.DynType),
 		cel.CrossTypeNumericComparisons(true), cel.OptionalTypes(), ext.Strings(), ext.Sets(),
 		cel.ASTValidators(cel.ValidateRegexLiterals(), cel.ValidateDurationLiterals(), cel.ValidateTimestampLiterals()),
 		cel.Function("sum", cel.MemberOverload("list_sum", []*cel.Type{cel.ListType(cel.DynType)}, cel.DynType, cel.UnaryBinding(sum))),
-	)
+	)...)
 })
 
 // An expr is a CEL expression, compiled when it is first needed.
@@ -48,6 +48,8 @@ type program struct {
 	reads map[string][]string
 	// nested lists the other fields that are read, which may lie deeper in args.
 	nested []string
+	// why, if it calls sql(), gives what makes that text more than a read.
+	why *expr
 }
 
 // newExpr returns nil for an empty source.
@@ -75,7 +77,10 @@ func compile(source string) (*program, error) {
 			// Only loops can cost more than their input, and counting slows the rest.
 			options = append(options, cel.CostLimit(costLimit))
 		}
-		p.note(e)
+		if p.note(e); e.AsCall().FunctionName() == "sql" {
+			call, _ := cel.ExprToString(e, checked.NativeRep().SourceInfo()) // without it, a refusal only says less
+			p.why = newExpr(call + ".why")
+		}
 	}))
 	p.Program, err = env.Program(checked, options...)
 	return p, err
@@ -107,6 +112,9 @@ func (p *program) noteField(from ast.Expr, field string) {
 	switch variable := from.AsIdent(); {
 	case slices.Contains([]string{"args", "scene", "actor", "run"}, variable):
 		p.reads[variable] = append(p.reads[variable], field)
+	case factNames[from.AsCall().FunctionName()] != nil:
+		check := from.AsCall().FunctionName() + "()"
+		p.reads[check] = append(p.reads[check], field)
 	case from.Kind() != ast.CallKind || strings.HasPrefix(from.AsCall().FunctionName(), "_"):
 		p.nested = append(p.nested, field)
 	}

@@ -228,6 +228,9 @@ func (s *seat) applyRules(h *hearing, p *plan, risk action.Risk) {
 			h.Matched = append(h.Matched, rule.Name)
 		}
 		rulings = append(rulings, Ruling{Verdict: rule.Effect.Verdict(), Rule: rule.Name, Reason: cmp.Or(rule.Reason, "the rule says "+string(rule.Effect))})
+		if rule.Effect != config.Allow {
+			rulings[len(rulings)-1].Detail = b.when.detail(&h.vars)
+		}
 		switch {
 		case rule.Effect == config.Ask:
 			h.needs = append(h.needs, Need{Rule: rule.Name, Approval: *cmp.Or(rule.Approval, &config.Approval{})})
