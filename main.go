@@ -6,8 +6,10 @@ import (
 	"os"
 
 	"github.com/writ/writ/internal/cli"
+	"github.com/writ/writ/internal/sandbox"
 )
 
 func main() {
+	sandbox.Enter()
 	os.Exit(cli.Main(os.Args[1:]))
 }

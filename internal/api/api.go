@@ -26,7 +26,7 @@ type Service struct {
 	// No server is started from a config that has any.
 	Vet func(*config.Config) config.Problems
 	// Resolver, if not nil, gives explain the same view of paths that the doors have.
-	Resolver func(*config.Config) func(path string) (string, error)
+	Resolver func(*config.Config, ...config.Grants) func(path string) (string, error)
 }
 
 // A Client is a person and the node that they act through: Service, or else Remote.

@@ -62,7 +62,7 @@ func (s *Service) explain(b policy.Bench, actor identity.Actor, q Question) (Exp
 		refused := policy.Ruling{Rule: policy.ByMandate, Reason: err.Error()}
 		return Explanation{Ruling: refused, Layers: []policy.Layer{{Layer: "mandate", Agent: q.Agent, Policy: p.Version, Ruling: refused}}}, nil
 	}
-	a := action.Action{Tool: q.Tool, Args: q.Arguments, Resolve: s.resolver(p.Config)}
+	a := action.Action{Tool: q.Tool, Args: q.Arguments, Resolve: s.resolver(p.Config, p.Config.Agents[q.Agent].Grants)}
 	if _, _, isModel := p.Model(q.Tool); isModel && p.Tool(q.Tool) == nil {
 		a.Door = action.Model
 	}
@@ -80,9 +80,9 @@ func (s *Service) explain(b policy.Bench, actor identity.Actor, q Question) (Exp
 	return e, nil
 }
 
-func (s *Service) resolver(c *config.Config) func(string) (string, error) {
+func (s *Service) resolver(c *config.Config, grants ...config.Grants) func(string) (string, error) {
 	if s.Resolver == nil {
 		return nil
 	}
-	return s.Resolver(c)
+	return s.Resolver(c, grants...)
 }

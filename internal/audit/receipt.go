@@ -26,6 +26,7 @@ type Receipt struct {
 	Started  time.Time      `json:"started"`
 	Finished time.Time      `json:"finished,omitzero"`
 	Sandbox  string         `json:"sandbox"`
+	Limits   string         `json:"limits,omitzero"`
 	Labels   []action.Label `json:"labels,omitzero"`
 	Usage    action.Usage   `json:"usage,omitzero"`
 
@@ -39,6 +40,9 @@ type Receipt struct {
 	Lines []*Line `json:"actions"`
 	// More counts the actions beyond those listed, by outcome.
 	More map[string]int `json:"more,omitempty"`
+	// Changed counts the files that changed without passing a door. Changes, which is evidence, lists them.
+	Changed string          `json:"changed,omitzero"`
+	Changes []ledger.Change `json:"changes,omitzero"`
 }
 
 // The outcomes of a line that are not an action.Outcome.
@@ -128,7 +132,11 @@ func (b *builder) add(e ledger.Event) error {
 			return &ledger.Fault{Seq: e.Seq, Reason: "its mandate cannot be read"}
 		}
 	case ledger.RunSandboxed:
-		b.Sandbox = e.Note
+		b.Sandbox, b.Limits = e.Note, e.Reason
+	case ledger.RunChanged:
+		evidence, err := b.evidence(e.Seq)
+		b.Changed, b.Changes = e.Note, evidence.Changes
+		return err
 	case ledger.RunFinished:
 		b.Status, b.Reason, b.Finished = store.Status(e.Outcome), e.Reason, e.Time
 	case ledger.ActionRefused, ledger.ActionHeld, ledger.ActionStarted, ledger.ActionFinished, ledger.ActionResolved, ledger.ApprovalDecided, ledger.ApprovalClosed:

@@ -58,6 +58,9 @@ func (r *Receipt) Print(w io.Writer) {
 		strings.TrimSpace(fmt.Sprintf("authorised by %s (%s) under policy %s %s", m.Actor.Name, m.Actor.How(), display.Version(m.PolicyVersion), r.Basis())),
 		fmt.Sprintf("status %s · %s · %s", status, r.Sandbox, r.Ledger()),
 	}
+	if r.Limits != "" {
+		head = append(head, "limits "+r.Limits)
+	}
 	if len(r.Labels) > 0 {
 		head = append(head, "labelled "+strings.Trim(fmt.Sprint(r.Labels), "[]"))
 	}
@@ -67,6 +70,24 @@ func (r *Receipt) Print(w io.Writer) {
 	r.printLines(w)
 	for _, outcome := range config.Names(r.More) {
 		fmt.Fprintf(w, "  and %d more %s; see `writ investigate --run %s`\n", r.More[outcome], display.Line(outcome), m.Run)
+	}
+	r.printChanges(w)
+}
+
+func (r *Receipt) printChanges(w io.Writer) {
+	const most = 20
+	if r.Changed == "" {
+		return
+	}
+	fmt.Fprintf(w, "\n  files: %s\n", display.Line(r.Changed))
+	for _, c := range r.Changes[:min(len(r.Changes), most)] {
+		if c.Flagged {
+			c.Path += "  AGAINST THE FILE RULES"
+		}
+		fmt.Fprintf(w, "    %-7s  %s\n", display.Line(c.How), display.Line(strings.TrimPrefix(c.Path, policy.Workspace+"/")))
+	}
+	if len(r.Changes) > most {
+		fmt.Fprintf(w, "    and more; see `writ audit %s --json`\n", r.Mandate.Run)
 	}
 }
 

@@ -39,14 +39,11 @@ func (a *app) remote() string { return cmp.Or(a.server, os.Getenv("WRIT_SERVER")
 
 // stateRoot returns the folder that holds every config's default state folder.
 func stateRoot() (string, error) {
-	if base := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(base) {
-		return filepath.Join(base, "writ"), nil
-	}
-	home, err := os.UserHomeDir()
+	root, err := node.StateRoot()
 	if err != nil {
 		return "", usagef("there is no home folder to keep state in; name one with --state")
 	}
-	return filepath.Join(home, ".local", "state", "writ"), nil
+	return root, nil
 }
 
 // storeOptions says where the store is, without opening it.

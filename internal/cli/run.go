@@ -1,5 +1,180 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
 
-func (a *app) runCommands() []*cobra.Command { return nil }
+	"github.com/go-json-experiment/json"
+	"github.com/spf13/cobra"
+
+	"github.com/writ/writ/internal/api"
+	"github.com/writ/writ/internal/gate"
+	"github.com/writ/writ/internal/launch"
+	"github.com/writ/writ/internal/ledger"
+	"github.com/writ/writ/internal/mandate"
+	"github.com/writ/writ/internal/policy"
+	"github.com/writ/writ/internal/run"
+	"github.com/writ/writ/internal/store"
+)
+
+func (a *app) runCommands() []*cobra.Command {
+	return []*cobra.Command{a.runCommand(), a.retryCommand(), a.doctorCommand()}
+}
+
+func (a *app) runCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "run AGENT [-- COMMAND…]", GroupID: running,
+		Short: "Run an agent in the sandbox, under a new mandate",
+		Long: "Run passes on the agent's standard output and exit status, and prints the receipt to standard error.\n" +
+			"A command after -- runs in place of the agent's own, with the same grants.",
+		Example: "  writ run helper --input 'Refund order 1042' --task T-17\n  writ run coder -- bash",
+		Args: func(cmd *cobra.Command, args []string) error {
+			if dash := cmd.ArgsLenAtDash(); dash == 1 && len(args) > 1 || dash < 0 && len(args) == 1 {
+				return nil
+			}
+			return usagef("name one agent, and put any command after --")
+		},
+	}
+	input := cmd.Flags().String("input", "", "the `text` that the agent gets as WRIT_INPUT")
+	scene, walls := sceneFlags(cmd), sandboxFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		app := gate.Application{Launch: gate.Launch{Input: *input},
+			Application: policy.Application{Agent: args[0], Basis: mandate.Basis{Ground: mandate.Command, Of: "run"}}}
+		if len(args) > 1 {
+			app.Launch.Command = args[1:]
+		}
+		if app.Scene, err = scene(); err != nil {
+			return err
+		}
+		client, err := a.readyToRun(cmd.Context(), *walls)
+		if err != nil {
+			return err
+		}
+		app.Actor = client.Actor
+		return a.run(cmd.Context(), app)
+	}
+	return cmd
+}
+
+func (a *app) retryCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "retry RUN", GroupID: stopping, Args: cobra.ExactArgs(1),
+		Short: "Run an ended run's agent again, under a new mandate",
+		Long:  "Retry uses the same input, command and scene, under the current policy and on your authority.\nThe agent starts from the beginning.",
+	}
+	walls := sandboxFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		client, err := a.readyToRun(cmd.Context(), *walls)
+		if err != nil {
+			return err
+		}
+		app, err := a.again(cmd.Context(), client, args[0])
+		if err != nil {
+			return err
+		}
+		return a.run(cmd.Context(), app)
+	}
+	return cmd
+}
+
+func sandboxFlag(cmd *cobra.Command) *string {
+	return cmd.Flags().String("sandbox", "auto", "the `kind` of sandbox: auto, or none to run the agent without isolation")
+}
+
+func (a *app) readyToRun(ctx context.Context, walls string) (api.Client, error) {
+	switch {
+	case walls != "auto" && walls != "none":
+		return api.Client{}, usagef("--sandbox takes auto or none, and not %q", walls)
+	case a.remote() != "":
+		return api.Client{}, usagef("agents run on this machine's store; leave out --server")
+	}
+	client, err := a.ready(ctx)
+	if err == nil {
+		a.node.Machine.Unwalled = walls == "none"
+	}
+	return client, err
+}
+
+// again returns the application that repeats a run.
+func (a *app) again(ctx context.Context, client api.Client, id string) (app gate.Application, err error) {
+	receipt, err := api.Receipt.Call(ctx, client, api.RunID{ID: id})
+	if err != nil {
+		return app, err
+	}
+	terms, r := receipt.Mandate, a.node.Store.Read(ctx)
+	row, err := r.Run(terms.Run)
+	if err != nil {
+		return app, err
+	}
+	switch basis := terms.Basis; {
+	case !receipt.Verified:
+		return app, fmt.Errorf("%w: the record of %s does not verify: %s", gate.ErrConflict, terms.Run, receipt.Fault)
+	case row.Status == store.Running:
+		return app, fmt.Errorf("%w: %s is still running; `writ stop %[2]s` ends it", gate.ErrConflict, terms.Run)
+	case terms.Parent != "":
+		return app, fmt.Errorf("%w: %s ran within its parent's mandate; retry %s", gate.ErrConflict, terms.Run, terms.Parent)
+	case basis.Ground != mandate.Retry && basis != mandate.Basis{Ground: mandate.Command, Of: "run"}:
+		return app, fmt.Errorf("%w: %s was not started by `writ run`, so it has no program to run again; `writ grant %s` gives a new mandate",
+			gate.ErrConflict, terms.Run, terms.Agent)
+	}
+	app.Application = policy.Application{Actor: client.Actor, Agent: terms.Agent, Scene: terms.Scene, Basis: mandate.Basis{Ground: mandate.Retry, Of: terms.Run}}
+	started, err := r.Event(row.Seq)
+	if err != nil || started.Input == "" {
+		return app, err
+	}
+	evidence, err := r.Evidence(row.Seq)
+	if err == nil && !a.recorded(evidence, started, &app.Launch) {
+		err = fmt.Errorf("%w: the input or command of %s is no longer kept as it was given; use `writ run %s`", gate.ErrConflict, terms.Run, terms.Agent)
+	}
+	return app, err
+}
+
+// recorded reads a launch, and reports whether it is the one that the run started with.
+func (a *app) recorded(evidence ledger.Evidence, started ledger.Event, l *gate.Launch) bool {
+	return json.Unmarshal(evidence.Arguments, l) == nil && a.node.Gate.DigestLaunch(*l) == started.Input
+}
+
+// run accepts a mandate, runs its agent to the end, and prints the receipt.
+func (a *app) run(ctx context.Context, app gate.Application) error {
+	n := a.node
+	c := n.Gate.Policy().Config
+	if _, known := c.Agents[app.Agent]; known {
+		if err := (launch.Agent{Config: c, Name: app.Agent, Input: app.Launch.Input, Command: app.Launch.Command}).Check(); err != nil {
+			return usagef("%v", err)
+		}
+	}
+	if problems := n.API.Vet(c); len(problems) > 0 { // files may have moved since the policy was applied
+		return problems
+	}
+	a.warn(c.Resolve(n.Vault))
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer signal.Stop(signals)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a reader that leaves must not keep the run from being finished
+	if err := n.Gate.Start(ctx); err != nil {
+		return err
+	}
+	app.Bound = true
+	accepted, err := n.Gate.Accept(ctx, app)
+	if err != nil {
+		return err
+	}
+	n.Gate.Listen(func(e ledger.Event) {
+		if e.Type == ledger.ActionHeld && e.Run == accepted.Run() && !isTerminal(a.stdout) {
+			go a.notef("writ: %s waits for a person; see `writ approvals`, then `writ approve %s`", e.Tool, e.Approval)
+		}
+	})
+	exit, err := n.Runner.Run(ctx, accepted, app.Launch, run.Streams{Stdin: a.stdin, Stdout: a.stdout, Stderr: a.stderr, Signals: signals})
+	if err != nil {
+		return err
+	}
+	if err = a.printReceipt(ctx, a.stderr, accepted.Run()); exit.Status != 0 {
+		return exitStatus(exit.Status)
+	} else if err == nil && exit.Limit != "" {
+		return exitStatus(1)
+	}
+	return err
+}

@@ -104,6 +104,14 @@ type Launch struct {
 	Command []string `json:"command,omitzero"`
 }
 
+// DigestLaunch returns what run.started says of a launch, by which a retry knows that it has it whole. An empty launch has none.
+func (g *Gate) DigestLaunch(l Launch) string {
+	if l.Input == "" && len(l.Command) == 0 {
+		return ""
+	}
+	return g.digest(rawjson.Marshal(l))
+}
+
 // Accept freezes a mandate and starts its run.
 func (g *Gate) Accept(ctx context.Context, app Application) (*Run, error) {
 	var m mandate.Mandate
@@ -126,8 +134,9 @@ func (g *Gate) Accept(ctx context.Context, app Application) (*Run, error) {
 		tx.AddRun(row)
 		e := EventBy(m.Terms().Actor, m, ledger.RunStarted)
 		e.PolicyVersion, e.Mandate, e.Terms, e.Labels = m.PolicyVersion(), m.Hash(), rawjson.Marshal(m), row.Labels
+		e.Input = g.DigestLaunch(app.Launch)
 		tx.Append(e)
-		if app.Launch.Input != "" || app.Launch.Command != nil {
+		if e.Input != "" {
 			g.Keep(tx, ledger.Evidence{Arguments: rawjson.Marshal(app.Launch)}, b.Policy.Config.Evidence.Retention.Time())
 		}
 		return nil

@@ -61,6 +61,8 @@ type Cell struct {
 	Owner []string
 	// Own lists the program's own files on the host, which it sees unless a rule denies them.
 	Own []string
+	// TrustedPath keeps the folders that the agent may write off the PATH.
+	TrustedPath bool
 	// Extra mounts come last.
 	Extra  []sandbox.Mount
 	Limits sandbox.Limits
@@ -121,7 +123,7 @@ func (m *Machine) Open(cell Cell, walls bool) (_ *Process, err error) {
 	var path []string
 	if s.Isolated = walls; walls {
 		s.URL, s.Home, s.Writ, s.Dir = fmt.Sprintf("http://127.0.0.1:%d", doorPort), sandbox.Home, binDir+"/writ", cmp.Or(s.Dir, policy.Workspace)
-		spec.Ports, path = ports(cell), append([]string{binDir}, system.Path...)
+		spec.Ports, path = ports(cell), append([]string{binDir}, searchPath(cell, system)...)
 	} else {
 		l, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
@@ -129,7 +131,7 @@ func (m *Machine) Open(cell Cell, walls bool) (_ *Process, err error) {
 		}
 		listeners, p.closers = append(listeners, l), append(p.closers, l)
 		s.URL, s.Home, s.Writ, s.Dir = "http://"+l.Addr().String(), home, self, cmp.Or(s.Dir, cell.View.Dir())
-		path = []string{m.linkSelf(self), os.Getenv("PATH")}
+		path = []string{m.linkSelf(self), strings.Join(searchPath(cell, system), ":")}
 	}
 	s.Env, s.Files = m.environment(cell, s, strings.Join(path, ":")), map[string]string{}
 	if cell.Adapt != nil {
@@ -147,6 +149,16 @@ func (m *Machine) Open(cell Cell, walls bool) (_ *Process, err error) {
 	}
 	p.serve(cell, append(listeners, p.Listeners...))
 	return p, nil
+}
+
+// searchPath returns the folders of our own PATH that the process can see.
+func searchPath(cell Cell, system *sandbox.System) []string {
+	return slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool {
+		if !filepath.IsAbs(dir) || cell.TrustedPath && mayChange(cell.View, dir) {
+			return true
+		}
+		return !slices.Contains(system.Path, filepath.Clean(dir)) && !cell.View.Holds(workspace.Real(dir))
+	})
 }
 
 // Confine opens a cell with walls, or without them if there are none to be had and --sandbox none allows it.

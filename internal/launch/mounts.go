@@ -19,11 +19,12 @@ func mounts(cell Cell, p *Process, system *sandbox.System, home, self string) (a
 		real := workspace.Real(file)
 		name, err := cell.View.Resolve(real)
 		switch {
+		case !cell.View.Holds(real) && relinkable(cell.View, file): // the agent could have it lead to any file of the host's
 		case !cell.View.Holds(real) && i == 0:
 			system.ShowProgram(file)
 		case !cell.View.Holds(real):
 			system.Show(file)
-		case err == nil && cell.View.Place(name).Unmatched(config.Read):
+		case err == nil && cell.View.Place(name).Unmatched(config.Read) && !relinkable(cell.View, file):
 			own = append(own, sandbox.Mount{Kind: sandbox.ReadOnly, Source: real, Target: name})
 		}
 	}

@@ -1,7 +1,38 @@
 package node
 
+import (
+	"path/filepath"
+
+	"github.com/writ/writ/internal/config"
+	"github.com/writ/writ/internal/launch"
+	"github.com/writ/writ/internal/run"
+)
+
 // builtinParts are the sandbox and writ's own tools.
-type builtinParts struct{}
+type builtinParts struct {
+	// Machine starts processes, and Runner takes a run's agent from its start to its end.
+	Machine *launch.Machine
+	Runner  *run.Runner
+}
 
 // wireBuiltins registers writ's own tools, and sets API.Vet and API.Resolver.
-func (n *Node) wireBuiltins() {}
+func (n *Node) wireBuiltins() {
+	n.Machine = &launch.Machine{Homes: filepath.Join(n.Options.Dir, "homes"), Private: n.private()}
+	n.Runner = &run.Runner{Gate: n.Gate, Machine: n.Machine, Doors: n.Doors}
+	n.API.Vet = n.Machine.Vet
+	n.API.Resolver = func(c *config.Config, grants ...config.Grants) func(string) (string, error) {
+		return n.Machine.View(c, grants...).Resolve
+	}
+}
+
+// private lists the files that no agent may read: this store's, and those of the stores beside it.
+func (n *Node) private() []string {
+	paths := []string{n.Options.Dir}
+	if n.Options.KeyFile != "" {
+		paths = append(paths, n.Options.KeyFile)
+	}
+	if root, err := StateRoot(); err == nil {
+		paths = append(paths, root)
+	}
+	return paths
+}

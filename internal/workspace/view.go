@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/writ/writ/internal/action"
 	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/policy"
 	"github.com/writ/writ/internal/sandbox"
@@ -47,7 +48,7 @@ func NewView(c *config.Config, private []string, grants ...config.Grants) *View 
 	v.files = sync.OnceValue(func() policy.Place {
 		var secrets []string
 		for _, name := range v.Private {
-			secrets = append(secrets, v.names(name)...)
+			secrets = append(secrets, v.Names(name)...)
 		}
 		return policy.Files(c, v.Resolve, grants...).Hiding(secrets, v.gitHooks())
 	})
@@ -76,8 +77,8 @@ func (v *View) Holds(host string) bool {
 	return slices.ContainsFunc(v.roots, func(r policy.Root) bool { return sandbox.Within(host, r.Host) })
 }
 
-// names lists every name under which a host path, or a part of it, can be reached.
-func (v *View) names(host string) (names []string) {
+// Names lists every name under which a host path, or a part of it, can be reached.
+func (v *View) Names(host string) (names []string) {
 	for _, root := range v.roots {
 		if sandbox.Within(host, root.Host) {
 			names = append(names, path.Join(root.At, strings.TrimPrefix(host, root.Host)))
@@ -86,6 +87,11 @@ func (v *View) names(host string) (names []string) {
 		}
 	}
 	return names
+}
+
+// MayWrite reports whether the rules let an agent write a host path, with or without asking.
+func (v *View) MayWrite(host string) bool {
+	return v.Holds(host) && slices.ContainsFunc(v.Names(host), func(name string) bool { return v.Place(name).Verdict(config.Write) != action.Deny })
 }
 
 // locate returns the innermost root of a resolved path, and the path from there.

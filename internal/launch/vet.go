@@ -1,0 +1,99 @@
+package launch
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/writ/writ/internal/action"
+	"github.com/writ/writ/internal/config"
+	"github.com/writ/writ/internal/program"
+	"github.com/writ/writ/internal/secret"
+	"github.com/writ/writ/internal/workspace"
+)
+
+// Vet finds the servers and hooks whose program an agent may change. They run
+// outside the agent's sandbox, so that would be a way out of it.
+func (m *Machine) Vet(c *config.Config) config.Problems {
+	r, views := &config.Report{Config: c}, map[string]*workspace.View{}
+	for name, agent := range c.Agents {
+		views[name] = m.View(c, agent.Grants)
+	}
+	vet := func(key config.Key, spec program.Spec, orElse string) {
+		for _, name := range config.Names(views) {
+			for _, code := range codeOf(c, spec) {
+				if mayChange(views[name], code) {
+					r.Add(key, "the agent %s may change %s or what it loads, and it runs outside the sandbox; "+
+						"move it out of the agent's reach, or deny writing to its folder%s", name, code, orElse)
+					return
+				}
+			}
+		}
+	}
+	for name, s := range c.Servers {
+		vet(config.Key("servers").At(name), program.Spec{Command: s.Command, Dir: s.Dir}, "")
+	}
+	for i, h := range c.Hooks {
+		vet(config.Key("hooks").At(i), program.Spec{Command: h.Command, Dir: h.Dir}, "")
+	}
+	return r.Problems
+}
+
+// codeOf lists what decides what a program does: its file, its script and its folder.
+// Its other arguments are taken for data.
+func codeOf(c *config.Config, spec program.Spec) (paths []string) {
+	argv := make([]string, len(spec.Command))
+	for i, word := range spec.Command {
+		value, _ := new(secret.Vault).Resolve(c.Dir(), word) // one that does not resolve is reported elsewhere
+		argv[i] = spec.Locate(c, i, value.Reveal())
+	}
+	if len(argv) == 0 {
+		return nil
+	}
+	if found, err := exec.LookPath(argv[0]); err == nil {
+		paths = append(paths, found)
+	} else if filepath.IsAbs(argv[0]) {
+		paths = append(paths, argv[0])
+	}
+	if spec.Dir != "" {
+		paths = append(paths, c.Abs(spec.Dir))
+	}
+	name, scriptSeen := strings.TrimRight(filepath.Base(argv[0]), "0123456789."), false
+	for _, word := range argv[1:] {
+		if spec.Dir != "" && !filepath.IsAbs(word) {
+			word = filepath.Join(c.Abs(spec.Dir), word)
+		}
+		isScript := slices.Contains([]string{".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".pl", ".php", ".sh", ".go", ".jar"}, filepath.Ext(word))
+		runsIt := !scriptSeen && (slices.Contains(interpreters, name) || name == "go" || name == "uv")
+		if _, err := os.Stat(word); err == nil && filepath.IsAbs(word) && (isScript || runsIt) {
+			paths, scriptSeen = append(paths, word), true
+		}
+	}
+	return paths
+}
+
+// relinkable reports whether a path leads through a link that an agent may point elsewhere.
+func relinkable(v *workspace.View, host string) bool {
+	for at := host; at != filepath.Dir(at); at = filepath.Dir(at) {
+		if _, err := os.Readlink(at); err == nil && v.MayWrite(filepath.Join(workspace.Real(filepath.Dir(at)), filepath.Base(at))) {
+			return true
+		}
+	}
+	return false
+}
+
+// mayChange reports whether an agent may write a file or add one beside it, or write anything in a folder.
+func mayChange(v *workspace.View, host string) bool {
+	if relinkable(v, host) {
+		return true
+	}
+	real := workspace.Real(host)
+	if info, err := os.Stat(real); err == nil && info.IsDir() {
+		return slices.ContainsFunc(v.Names(real), func(name string) bool { return v.Place(name).Below(config.Write).Most != action.Deny })
+	}
+	return v.MayWrite(real) || v.Holds(real) && slices.ContainsFunc(v.Names(real), func(name string) bool {
+		return v.Place(filepath.Dir(name)).Below(config.Write).Usual != action.Deny
+	})
+}
