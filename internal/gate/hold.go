@@ -102,6 +102,7 @@ func (p *passage) awaitOnce(ctx context.Context) (_ action.Result, again bool, e
 		return action.Result{}, false, p.pending(action.Proposed)
 	case a.State == Approved:
 		if p.args, err = p.Store.Key().Open(a.ID, a.Sealed); err == nil {
+			p.approved = true
 			if p.judge(); p.d.Input != a.Input {
 				err = action.Refuse("approval", "the call is no longer the one that was approved")
 			}

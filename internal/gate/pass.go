@@ -23,7 +23,9 @@ type passage struct {
 	labels int
 
 	// approval is the request that governs the call, as last read.
-	approval  *Approval
+	approval *Approval
+	// approved says that args are that request's own bytes, and not only ones that mean the same.
+	approved  bool
 	holdUntil time.Time
 }
 
@@ -92,7 +94,7 @@ func (p *passage) attempt(ctx context.Context) (action.Result, error) {
 			return none, err
 		}
 	}
-	if p.approval != nil && (p.approval.State != Approved || p.approval.Input != p.d.Input) {
+	if p.approval != nil && (!p.approved || p.approval.State != Approved || p.approval.Input != p.d.Input) {
 		return p.await(ctx)
 	}
 

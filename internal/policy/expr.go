@@ -65,7 +65,11 @@ func compile(source string) (*program, error) {
 	if err != nil {
 		return nil, err
 	}
-	checked, issues := env.Compile(source)
+	checked, issues := env.Parse(source)
+	if issues.Err() == nil {
+		untypeFractions(checked.NativeRep())
+		checked, issues = env.Check(checked)
+	}
 	if issues.Err() != nil {
 		first := issues.Errors()[0]
 		return nil, fmt.Errorf("%s (at character %d)", strings.TrimSuffix(first.Message, " (in container '')"), first.Location.Column()+1)

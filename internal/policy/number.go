@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"strconv"
 
+	"cel.dev/cel-go/common/ast"
 	"cel.dev/cel-go/common/operators"
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
@@ -161,6 +162,18 @@ func toExact(v ref.Val) ref.Val {
 		return number(d)
 	}
 	return types.NoSuchOverloadErr()
+}
+
+// untypeFractions wraps each literal such as 2.5 in dyn(), or the type checker
+// would keep it apart from whole numbers.
+func untypeFractions(parsed *ast.AST) {
+	factory, id := ast.NewExprFactory(), ast.MaxID(parsed)
+	ast.PostOrderVisit(parsed.Expr(), ast.NewExprVisitor(func(e ast.Expr) {
+		if literal, ok := e.AsLiteral().(types.Double); ok {
+			id++
+			e.SetKindCase(factory.NewCall(e.ID(), "dyn", factory.NewLiteral(id, literal)))
+		}
+	}))
 }
 
 // exactArithmetic swaps CEL's literals and operators for exact ones as a program is planned.

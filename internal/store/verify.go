@@ -196,7 +196,7 @@ func (v *verification) matchHead(r Reader, h head) error {
 	var note []byte
 	err := r.row(`SELECT size, coalesce((SELECT max(seq) FROM events), 0), (SELECT note FROM checkpoints ORDER BY block DESC LIMIT 1) FROM head`,
 		nil, &size, &lastSeq, &note)
-	if err != nil || size == 0 && lastSeq == 0 && note == nil {
+	if err != nil || h.signed == 0 && lastSeq <= size && note == nil {
 		return err
 	}
 	if lastSeq > size {
