@@ -30,10 +30,10 @@ func argumentChecks() []cel.EnvOption {
 		return types.DefaultTypeAdapter.NativeToValue(f)
 	}
 	unary := func(name string, read func(string) (facts, error)) cel.FunctionOpt {
-		return cel.Overload(name, []*cel.Type{text}, result, cel.UnaryBinding(func(v ref.Val) ref.Val { return wrap(read(string(v.(types.String)))) }))
+		return cel.Overload(name+"_text", []*cel.Type{text}, result, cel.UnaryBinding(func(v ref.Val) ref.Val { return wrap(read(string(v.(types.String)))) }))
 	}
 	test := func(name string, holds func(a, b string) (bool, error)) cel.EnvOption {
-		return cel.Function(name, cel.MemberOverload(name, []*cel.Type{text, text}, cel.BoolType, cel.BinaryBinding(func(a, b ref.Val) ref.Val {
+		return cel.Function(name, cel.MemberOverload(name+"_text", []*cel.Type{text, text}, cel.BoolType, cel.BinaryBinding(func(a, b ref.Val) ref.Val {
 			ok, err := holds(string(a.(types.String)), string(b.(types.String)))
 			if err != nil {
 				return types.WrapErr(err)
