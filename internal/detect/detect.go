@@ -89,8 +89,19 @@ const maskStart = "[masked:"
 var masks = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\[masked:[A-Za-z0-9_-]{1,64}\]`) })
 
 // Mask replaces what the detectors find by [masked:KIND], and tells found of each.
-// Masks stay as they are, so that text can pass a filter twice.
+// Masking the result again changes nothing, so text can pass a filter twice.
 func Mask(text string, detectors []*Detector, found func(kind string)) string {
+	// A mask can bring out a hit beside it, which had not stood alone. A chain of those is followed only so far.
+	for range 4 {
+		before := text
+		if text = maskBetweenMasks(text, detectors, found); text == before {
+			break
+		}
+	}
+	return text
+}
+
+func maskBetweenMasks(text string, detectors []*Detector, found func(string)) string {
 	if !strings.Contains(text, maskStart) {
 		return mask(text, detectors, found)
 	}

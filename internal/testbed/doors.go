@@ -32,14 +32,14 @@ func (p *Project) Agent(s *Server, name string, flags ...string) *Agent {
 	return &Agent{p.T, p.Grant(name, flags...), s.URL}
 }
 
-// A Reply is an HTTP response, read to its end. Status is 0 if there was none.
-type Reply struct {
+// A Response is one over HTTP, read to its end. Status is 0 if there was none.
+type Response struct {
 	Status int
 	Header http.Header
 	Body   string
 }
 
-func (r Reply) String() string { return fmt.Sprintf("HTTP %d %s", r.Status, r.Body) }
+func (r Response) String() string { return fmt.Sprintf("HTTP %d %s", r.Status, r.Body) }
 
 // Open posts a body, and leaves the response to be read. headers are names and values in turn.
 func (a *Agent) Open(ctx context.Context, path, body string, headers ...string) (*http.Response, error) {
@@ -55,14 +55,14 @@ func (a *Agent) Open(ctx context.Context, path, body string, headers ...string) 
 }
 
 // Post posts a body. It may be called from any goroutine.
-func (a *Agent) Post(path, body string, headers ...string) Reply {
+func (a *Agent) Post(path, body string, headers ...string) Response {
 	resp, err := a.Open(a.T.Context(), path, body, headers...)
 	if err != nil {
-		return Reply{Body: err.Error()}
+		return Response{Body: err.Error()}
 	}
 	defer resp.Body.Close()
 	text, _ := io.ReadAll(resp.Body) // a test sees that it is cut short
-	return Reply{resp.StatusCode, resp.Header, string(text)}
+	return Response{resp.StatusCode, resp.Header, string(text)}
 }
 
 // RPC sends one MCP request to /mcp, and returns the response as text.
