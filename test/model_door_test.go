@@ -31,6 +31,7 @@ models:
 agents:
   %[2]s`, url, agents))
 	p.Env = []string{"KEY=" + provider.Key}
+	p.Run("apply") // so that the server reads the policy back from the store
 	return p, p.Serve()
 }
 

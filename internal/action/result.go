@@ -60,11 +60,12 @@ type Usage struct {
 	CacheRead  int64 `json:"cache_read,omitzero"`
 	CacheWrite int64 `json:"cache_write,omitzero"`
 	// USD is nil for a model without a price, which is not the same as free.
-	USD       *Amount `json:"usd,omitzero"`
+	USD       *Amount `json:"usd,omitempty"`
 	Estimated bool    `json:"estimated,omitzero"`
 }
 
-// An Amount is an exact decimal, written in JSON as a number.
+// An Amount is an exact decimal, written in JSON as a number. Tag a pointer to one
+// omitempty: omitzero would drop a 0, and a limit of nothing would become no limit.
 type Amount struct{ decimal.Decimal }
 
 // MarshalJSON writes the amount without quotes.

@@ -124,7 +124,7 @@ type RunLimits struct {
 	Calls       *int64         `json:"calls,omitzero" doc:"Actions of every kind."`
 	Concurrency *int64         `json:"concurrency,omitzero" doc:"Actions in flight at once."`
 	Tokens      *int64         `json:"tokens,omitzero" doc:"Model tokens, in and out."`
-	USD         *action.Amount `json:"usd,omitzero" doc:"Model spend."`
+	USD         *action.Amount `json:"usd,omitempty" doc:"Model spend."`
 	Approvals   int64          `json:"approvals,omitzero" doc:"Requests waiting for people at once. The default is 100."`
 	Refusals    int64          `json:"refusals,omitzero" doc:"Refusals after which the run is stopped. The default is 10000."`
 	Depth       int            `json:"depth,omitzero" doc:"Generations of children. The default is 3."`

@@ -80,8 +80,8 @@ type Model struct {
 type Price struct {
 	Input      action.Amount  `json:"input" required:"true" doc:"Input tokens."`
 	Output     action.Amount  `json:"output" doc:"Output tokens."`
-	CacheRead  *action.Amount `json:"cache_read,omitzero" doc:"Tokens read from the provider's cache."`
-	CacheWrite *action.Amount `json:"cache_write,omitzero" doc:"Tokens written to the provider's cache."`
+	CacheRead  *action.Amount `json:"cache_read,omitempty" doc:"Tokens read from the provider's cache."`
+	CacheWrite *action.Amount `json:"cache_write,omitempty" doc:"Tokens written to the provider's cache."`
 }
 
 // Approvals are the settings for all held actions.
