@@ -5,11 +5,13 @@ package main
 import (
 	"os"
 
+	"github.com/writ/writ/internal/builtin/code"
 	"github.com/writ/writ/internal/cli"
 	"github.com/writ/writ/internal/sandbox"
 )
 
 func main() {
 	sandbox.Enter()
+	code.Enter()
 	os.Exit(cli.Main(os.Args[1:]))
 }

@@ -191,6 +191,7 @@ func (p *Process) release() {
 	for _, c := range p.closers {
 		_ = c.Close()
 	}
+	p.closers = nil
 }
 
 // linkSelf returns a folder in which this binary is called writ.
@@ -208,6 +209,7 @@ func writeFiles(home string, files map[string]string) error {
 	}
 	defer root.Close()
 	for name, text := range files {
+		_ = root.Remove(name) // a sandbox may have left its mount point
 		err = errors.Join(err, root.MkdirAll(filepath.Dir(name), 0o700), root.WriteFile(name, []byte(text), 0o600))
 	}
 	return err

@@ -12,9 +12,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
-
-	"golang.org/x/net/netutil"
 )
 
 // WebPath starts the local URLs, /web/HOST/PATH, at which the web door adds a host's credential.
@@ -97,8 +97,11 @@ func (p *Process) serve(cell Cell, listeners []net.Listener) {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
+	var open, serving atomic.Int64
 	server := &http.Server{ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0), BaseContext: func(net.Listener) context.Context { return ctx }}
 	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		serving.Add(1)
+		defer serving.Add(-1)
 		if r.URL.IsAbs() && "http://"+r.URL.Host == p.Setup.URL { // from a client that ignores no_proxy
 			r.URL.Scheme, r.URL.Host = "", ""
 		}
@@ -114,15 +117,20 @@ func (p *Process) serve(cell Cell, listeners []net.Listener) {
 			http.NotFound(w, r)
 		}
 	})
-	p.closers = append(p.closers, closerFunc(cancel), server)
-	go func() { _ = server.Serve(netutil.LimitListener(listeners[0], mostConnections)) }()
+	p.closers = append(p.closers, closerFunc(cancel), server, closerFunc(func() {
+		// Calls that were cut short record their ends before the run does.
+		for deadline := time.Now().Add(3 * time.Second); serving.Load() > 0 && time.Now().Before(deadline); {
+			time.Sleep(time.Millisecond)
+		}
+	}))
+	go func() { _ = server.Serve(limited{listeners[0], &open}) }()
 	for i, l := range listeners[1:] {
-		go forward(ctx, cell, netutil.LimitListener(l, mostConnections), loopbacks(cell)[i])
+		go forward(ctx, server.Handler, limited{l, &open}, loopbacks(cell)[i])
 	}
 }
 
 // forward turns each connection into a request for a tunnel to the same address on the host.
-func forward(ctx context.Context, cell Cell, l net.Listener, address string) {
+func forward(ctx context.Context, web http.Handler, l net.Listener, address string) {
 	for {
 		conn, err := l.Accept()
 		if err != nil {
@@ -130,27 +138,58 @@ func forward(ctx context.Context, cell Cell, l net.Listener, address string) {
 		}
 		go func() {
 			defer conn.Close()
-			r := &http.Request{Method: http.MethodConnect, URL: &url.URL{Host: address}, Host: address, Body: io.NopCloser(conn),
-				Header: http.Header{"Proxy-Authorization": {"Bearer " + cell.Token}}}
-			cell.Web.ServeHTTP(&bare{Conn: conn, header: http.Header{}}, r.WithContext(ctx))
+			r := &http.Request{Method: http.MethodConnect, URL: &url.URL{Host: address}, Host: address, Header: http.Header{}}
+			web.ServeHTTP(bare{conn}, r.WithContext(ctx))
 		}()
 	}
 }
 
-// bare is the response to a tunnel whose client speaks no HTTP to us. It hears only what follows a 200.
-type bare struct {
-	net.Conn
-	header  http.Header
-	refused bool
+// bare is the response to a client that speaks no HTTP to us. To it, a refusal is a closed connection.
+type bare struct{ conn net.Conn }
+
+func (bare) Header() http.Header         { return http.Header{} }
+func (bare) WriteHeader(int)             {}
+func (bare) Write(p []byte) (int, error) { return len(p), nil }
+
+// AcceptTunnel answers a CONNECT, and returns the client's connection and what it sends.
+func AcceptTunnel(w http.ResponseWriter) (net.Conn, io.Reader, error) {
+	if b, ok := w.(bare); ok {
+		return b.conn, b.conn, nil
+	}
+	conn, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return nil, nil, err
+	}
+	_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n\r\n") // if the client has gone, the copy finds that too
+	return conn, io.MultiReader(io.LimitReader(buffered, int64(buffered.Reader.Buffered())), conn), nil
 }
 
-func (b *bare) Header() http.Header    { return b.header }
-func (b *bare) WriteHeader(status int) { b.refused = status != http.StatusOK }
-func (b *bare) Flush()                 {}
+// A limited listener has at most mostConnections open. Its connections can still be half closed.
+type limited struct {
+	net.Listener
+	open *atomic.Int64
+}
 
-func (b *bare) Write(p []byte) (int, error) {
-	if b.refused {
-		return len(p), nil
+func (l limited) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		c := counted{conn.(*net.TCPConn), sync.OnceFunc(func() { l.open.Add(-1) })}
+		if l.open.Add(1) <= mostConnections {
+			return &c, nil
+		}
+		_ = c.Close()
 	}
-	return b.Conn.Write(p)
+}
+
+type counted struct {
+	*net.TCPConn
+	closed func()
+}
+
+func (c *counted) Close() error {
+	c.closed()
+	return c.TCPConn.Close()
 }

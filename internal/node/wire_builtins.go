@@ -3,8 +3,13 @@ package node
 import (
 	"path/filepath"
 
+	"github.com/writ/writ/internal/builtin/code"
+	"github.com/writ/writ/internal/builtin/exec"
+	"github.com/writ/writ/internal/builtin/file"
 	"github.com/writ/writ/internal/config"
+	"github.com/writ/writ/internal/door/web"
 	"github.com/writ/writ/internal/launch"
+	"github.com/writ/writ/internal/policy"
 	"github.com/writ/writ/internal/run"
 )
 
@@ -13,12 +18,20 @@ type builtinParts struct {
 	// Machine starts processes, and Runner takes a run's agent from its start to its end.
 	Machine *launch.Machine
 	Runner  *run.Runner
+	// Web is the proxy. Its requests are those for which launch.ForWeb holds.
+	Web *web.Door
 }
 
 // wireBuiltins registers writ's own tools, and sets API.Vet and API.Resolver.
 func (n *Node) wireBuiltins() {
 	n.Machine = &launch.Machine{Homes: filepath.Join(n.Options.Dir, "homes"), Private: n.private()}
-	n.Runner = &run.Runner{Gate: n.Gate, Machine: n.Machine, Doors: n.Doors}
+	n.Web = &web.Door{Gate: n.Gate}
+	files := &file.Tools{Machine: n.Machine, Vault: n.Vault}
+	files.Register(n.Tools.Register)
+	n.Tools.Register(policy.Exec, (&exec.Tool{Machine: n.Machine, Web: n.Web}).Prepare)
+	n.Tools.Register(policy.CodeRun, (&code.Tool{Gate: n.Gate}).Prepare)
+	n.Tools.Register(policy.WebFetch, n.Web.Fetch)
+	n.Runner = &run.Runner{Gate: n.Gate, Machine: n.Machine, Doors: n.Doors, Web: n.Web, Recorded: files.Changed}
 	n.API.Vet = n.Machine.Vet
 	n.API.Resolver = func(c *config.Config, grants ...config.Grants) func(string) (string, error) {
 		return n.Machine.View(c, grants...).Resolve

@@ -152,8 +152,8 @@ func (j execJudge) paths(f fileJudge, dir string, script shell.Script) {
 			if ruling.Verdict < j.Verdict {
 				j.Ruling = ruling
 			}
-			if op == config.Write {
-				j.risk, f.redirects = j.risk.Max(action.Write), append(f.redirects, real)
+			if f.redirects = append(f.redirects, redirect{op, real}); op == config.Write {
+				j.risk = j.risk.Max(action.Write)
 			}
 		}
 	}
@@ -162,7 +162,18 @@ func (j execJudge) paths(f fileJudge, dir string, script shell.Script) {
 	judge(config.Write, script.Writes)
 }
 
-// Redirects lists the files that a command's redirects write, as they were judged.
-func (d *Decision) Redirects() []string {
-	return slices.Compact(slices.Sorted(slices.Values(d.request.redirects)))
+type redirect struct {
+	op   config.Operation
+	path string
+}
+
+// Redirects lists the files that a command's redirects read, or write, as they were judged.
+func (d *Decision) Redirects(op config.Operation) (paths []string) {
+	for _, r := range d.request.redirects {
+		if r.op == op {
+			paths = append(paths, r.path)
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
 }

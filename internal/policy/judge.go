@@ -92,9 +92,9 @@ type request struct {
 	tree     map[string]any
 	treeErr  error
 	converts any
-	// resolved holds the answers of Resolve, and redirects the files that a command was judged to write.
+	// resolved holds the answers of Resolve, and redirects the files that a command was judged to read and write.
 	resolved  map[string]string
-	redirects []string
+	redirects []redirect
 }
 
 // args parses the arguments, once, and only for those who ask: a prompt can be large.

@@ -122,9 +122,9 @@ func Files(c *config.Config, resolve func(string) (string, error), grants ...con
 	return p
 }
 
-// Hiding returns the place of "/" with further paths that cannot be read, and
-// hooks of git's that cannot be written.
-func (p Place) Hiding(secrets, hooks []string) Place {
+// Hiding returns the place of "/" under rules that allow all but reading some
+// secrets, and writing some hooks of git's.
+func Hiding(secrets, hooks []string) Place {
 	var list []trail
 	for _, name := range secrets {
 		list = append(list, secretRule.exactly(Literal(name)+"/**"))
@@ -132,7 +132,7 @@ func (p Place) Hiding(secrets, hooks []string) Place {
 	for _, name := range hooks {
 		list = append(list, gitRule.exactly(Literal(name)+"/**"))
 	}
-	return Place{append(slices.Clip(p.lists), append(list, otherwise.exactly("/**")))}
+	return Place{[][]trail{append(list, otherwise.exactly("/**"))}}
 }
 
 type listBuilder struct {

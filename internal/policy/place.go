@@ -102,6 +102,22 @@ func (p Place) Verdict(op config.Operation) action.Verdict {
 	return action.Deny
 }
 
+// And returns the same path under the rules of both.
+func (p Place) And(o Place) Place {
+	if len(p.lists) == 0 || len(o.lists) == 0 {
+		return Place{}
+	}
+	return Place{slices.Concat(p.lists, o.lists)}
+}
+
+// Refusal returns the refusal of an operation that a rule denies, or nil.
+func (p Place) Refusal(op config.Operation, path string) error {
+	if rule := p.decide(op); rule != nil && rule.verdict == action.Deny {
+		return &action.Refusal{Rule: ByFiles, Reason: rule.why, Detail: path}
+	}
+	return nil
+}
+
 // decide returns the strictest of the lists' first matches, or nil if one list has none.
 func (p Place) decide(op config.Operation) (strictest *fileRule) {
 	for _, list := range p.lists {

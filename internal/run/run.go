@@ -34,8 +34,8 @@ type Runner struct {
 	Machine *launch.Machine
 	// Doors serves the doors, and Web the proxy.
 	Doors, Web http.Handler
-	// Recorded, if not nil, says when a file tool last changed a path in a run, or the zero time.
-	Recorded func(run, path string) time.Time
+	// Recorded says when a file tool last changed a path in a run, or the zero time.
+	Recorded func(run *gate.Run, path string) time.Time
 }
 
 // Streams connect an agent to whoever started it. Any of them may be nil.
@@ -153,12 +153,7 @@ func (r *Runner) narrowed(agent launch.Agent, run *gate.Run) bool {
 }
 
 func (r *Runner) recordChanges(ctx context.Context, run *gate.Run, before *workspace.Snapshot) error {
-	changes := before.Changes(func(path string) time.Time {
-		if r.Recorded == nil {
-			return time.Time{}
-		}
-		return r.Recorded(run.Run(), path)
-	})
+	changes := before.Changes(func(path string) time.Time { return r.Recorded(run, path) })
 	if len(changes) == 0 {
 		return nil
 	}

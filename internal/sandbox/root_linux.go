@@ -196,7 +196,7 @@ func (r *root) ensure(target string, dir bool) (int, error) {
 	if dir {
 		err = unix.Mkdirat(parent, path.Base(target), 0o755)
 	} else {
-		err = unix.Mknodat(parent, path.Base(target), unix.S_IFREG|0o644, 0)
+		err = unix.Mknodat(parent, path.Base(target), unix.S_IFREG, 0) // unreadable, should it ever show
 	}
 	if err != nil && !errors.Is(err, unix.EEXIST) {
 		return -1, err

@@ -67,6 +67,15 @@ func NewSystem(searchPath string, skip func(string) bool) *System {
 	return s
 }
 
+// Libraries returns the mounts that this binary needs if it was linked dynamically.
+func Libraries() []Mount {
+	s := &System{skip: func(string) bool { return false }}
+	for _, path := range []string{"/lib", "/lib64", "/etc/ld.so.cache"} {
+		s.Show(path)
+	}
+	return s.Mounts
+}
+
 // showLinked shows the programs that a folder's links lead to.
 func (s *System) showLinked(dir string) {
 	entries, _ := os.ReadDir(dir)

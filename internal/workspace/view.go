@@ -33,7 +33,8 @@ type View struct {
 
 	// roots have no link in their host paths. spelt are the same as the config has them.
 	roots, spelt []policy.Root
-	files        func() policy.Place
+	// protections are those that only this machine knows of. files has them and all the rules.
+	protections, files func() policy.Place
 }
 
 // NewView returns the view of the grants. private are writ's own files.
@@ -45,13 +46,14 @@ func NewView(c *config.Config, private []string, grants ...config.Grants) *View 
 	for _, name := range slices.Concat(private, c.SecretFiles()) {
 		v.Private = append(v.Private, Real(name))
 	}
-	v.files = sync.OnceValue(func() policy.Place {
+	v.protections = sync.OnceValue(func() policy.Place {
 		var secrets []string
 		for _, name := range v.Private {
 			secrets = append(secrets, v.Names(name)...)
 		}
-		return policy.Files(c, v.Resolve, grants...).Hiding(secrets, v.gitHooks())
+		return policy.Hiding(secrets, v.gitHooks())
 	})
+	v.files = sync.OnceValue(func() policy.Place { return policy.Files(c, v.Resolve, grants...).And(v.protections()) })
 	return v
 }
 
@@ -107,15 +109,26 @@ func (v *View) locate(name string) (root policy.Root, rest string, err error) {
 	return root, strings.TrimPrefix(name[len(root.At):], "/"), nil
 }
 
+// Host returns the host's name for a resolved path.
+func (v *View) Host(name string) (string, error) {
+	root, rest, err := v.locate(name)
+	return path.Join(root.Host, rest), err
+}
+
+// Protected returns a refusal if a resolved path is one of those that no file rule can open to an operation.
+func (v *View) Protected(name string, op config.Operation) error {
+	return v.protections().At(name).Refusal(op, name)
+}
+
 // Resolve returns the path that a name leads to, as rules name it. What does not exist yet is taken as written.
 func (v *View) Resolve(name string) (string, error) {
 	const mostLinks = 40
 	at, todo := "/", strings.Split(policy.Absolute(name), "/")
 	for links := 0; len(todo) > 0; {
 		at, todo = v.alias(path.Join(at, todo[0])), todo[1:]
-		host := at
-		if root, rest, err := v.locate(at); err == nil {
-			host = path.Join(root.Host, rest)
+		host, err := v.Host(at)
+		if err != nil {
+			host = at
 		}
 		to, err := os.Readlink(host)
 		if err != nil {

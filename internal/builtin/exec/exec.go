@@ -1,0 +1,84 @@
+// Package exec is the tool that runs a command, each in a fresh sandbox that
+// holds no token and shows the workspace as the file rules do.
+package exec
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/writ/writ/internal/action"
+	"github.com/writ/writ/internal/config"
+	"github.com/writ/writ/internal/gate"
+	"github.com/writ/writ/internal/launch"
+	"github.com/writ/writ/internal/rawjson"
+	"github.com/writ/writ/internal/sandbox"
+	"github.com/writ/writ/internal/workspace"
+)
+
+// atOnce is how many commands of one run may run together, since each has limits of its own.
+const atOnce = 8
+
+var usual = sandbox.Limits{Time: 10 * time.Minute, Output: 16 << 20}
+
+// A Tool runs commands.
+type Tool struct {
+	Machine *launch.Machine
+	// Web is the proxy for the commands of an agent that has hosts.
+	Web http.Handler
+
+	turns gate.Turns
+}
+
+// Prepare returns a call to the tool.
+func (t *Tool) Prepare(run *gate.Run) *gate.Call {
+	view := func() *workspace.View { return t.Machine.View(run.Lineage()[0].Policy.Config, run.Judge().Grants()...) }
+	return &gate.Call{
+		Action: action.Action{Resolve: func(name string) (string, error) { return view().Resolve(name) }},
+		Do: func(ctx context.Context, d gate.Dispatch) action.Result {
+			done, err := t.turns.Take(ctx, run, atOnce)
+			if err != nil {
+				return action.Text(action.Failed, "cancelled before it started")
+			}
+			defer done()
+			return t.run(ctx, run, view(), d)
+		},
+	}
+}
+
+func (t *Tool) run(ctx context.Context, run *gate.Run, view *workspace.View, d gate.Dispatch) action.Result {
+	args, _ := rawjson.Parse(d.Args) // they have passed the schema
+	out := launch.NewTranscript()
+	cell := launch.Cell{View: view, Access: run.Judge().Access(d.Decision), Limits: launch.CommandLimits(view.Grants, usual), TrustedPath: true,
+		// Not the agent's own home, where it could leave a .gitconfig that makes an allowed command run another.
+		Owner: []string{run.Agent() + ".exec", run.Person(), run.Scene("tenant")}, Stdout: out, Stderr: out}
+	cell.Argv = []string{"bash", "--noprofile", "--norc", "-c", "--", args.String("command")}
+	if len(view.Grants[0].Hosts) > 0 {
+		cell.Web, cell.Token = t.Web, run.Token().Reveal()
+	}
+	dir, err := view.Resolve(cmp.Or(args.String("dir"), "."))
+	if err == nil {
+		cell.Env, err = launch.Variables(view.Config, run.Agent())
+	}
+	var p *launch.Process
+	if err == nil {
+		var unused func()
+		cell.Extra, unused = view.Redirected(d.Decision.Redirects(config.Read), d.Decision.Redirects(config.Write), cell.Access)
+		defer unused()
+		cell.Adapt = func(s *launch.Setup) (err error) {
+			if s.Dir = dir; !s.Isolated {
+				s.Dir, err = view.Host(dir)
+			}
+			s.Env["PWD"] = s.Dir
+			return err
+		}
+		p, err = t.Machine.Confine(cell)
+	}
+	if err != nil {
+		result := action.Text(action.Failed, "the command was not started: "+err.Error())
+		result.Note = "not started"
+		return result
+	}
+	return out.Result(ctx, p.Run(ctx), p.Setup.Isolated)
+}
