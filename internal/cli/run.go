@@ -21,7 +21,7 @@ import (
 )
 
 func (a *app) runCommands() []*cobra.Command {
-	return []*cobra.Command{a.runCommand(), a.retryCommand(), a.doctorCommand()}
+	return []*cobra.Command{a.runCommand(), a.retryCommand(), a.doctorCommand(), a.hookCommand()}
 }
 
 func (a *app) runCommand() *cobra.Command {

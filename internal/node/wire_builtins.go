@@ -1,6 +1,7 @@
 package node
 
 import (
+	"net/http"
 	"path/filepath"
 
 	"github.com/writ/writ/internal/builtin/code"
@@ -11,6 +12,7 @@ import (
 	"github.com/writ/writ/internal/launch"
 	"github.com/writ/writ/internal/policy"
 	"github.com/writ/writ/internal/run"
+	"github.com/writ/writ/internal/workspace"
 )
 
 // builtinParts are the sandbox and writ's own tools.
@@ -34,7 +36,7 @@ func (n *Node) wireBuiltins() {
 	n.Runner = &run.Runner{Gate: n.Gate, Machine: n.Machine, Doors: n.Doors, Web: n.Web, Recorded: files.Changed}
 	n.API.Vet = n.Machine.Vet
 	n.API.Resolver = func(c *config.Config, grants ...config.Grants) func(string) (string, error) {
-		return n.Machine.View(c, grants...).Resolve
+		return workspace.Resolver(func() *workspace.View { return n.Machine.View(c, grants...) })
 	}
 }
 
@@ -48,4 +50,15 @@ func (n *Node) private() []string {
 		paths = append(paths, root)
 	}
 	return paths
+}
+
+// withWeb serves the proxy beside a handler. A ServeMux cannot route its requests.
+func (n *Node) withWeb(rest http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if launch.ForWeb(r) {
+			n.Web.ServeHTTP(w, r)
+		} else {
+			rest.ServeHTTP(w, r)
+		}
+	})
 }

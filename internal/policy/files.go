@@ -140,7 +140,9 @@ func (f fileJudge) target(name string, op config.Operation) (string, error) {
 // holds back the name as it was given counts too, wherever that name leads.
 func (f fileJudge) judge(name string, op config.Operation) (real string, ruling Ruling) {
 	real, err := f.target(name, op)
-	if err != nil {
+	if refusal, ok := errors.AsType[*action.Refusal](err); ok {
+		return name, Ruling{Rule: refusal.Rule, Reason: refusal.Reason, Detail: refusal.Detail}
+	} else if err != nil {
 		return name, Ruling{Rule: ByFiles, Reason: "the path cannot be followed", Detail: err.Error()}
 	} else if !reaches(f.roots, real) {
 		return name, Ruling{Rule: ByFiles, Reason: "the path is outside the workspace", Detail: name}

@@ -120,6 +120,19 @@ func (v *View) Protected(name string, op config.Operation) error {
 	return v.protections().At(name).Refusal(op, name)
 }
 
+// Resolver returns an action's Resolve, over a view that is made when first
+// needed. It refuses writ's own files, of which the policy knows nothing.
+func Resolver(view func() *View) func(name string) (string, error) {
+	view = sync.OnceValue(view)
+	return func(name string) (string, error) {
+		real, err := view().Resolve(name)
+		if err != nil {
+			return "", err
+		}
+		return real, view().Protected(real, config.Read)
+	}
+}
+
 // Resolve returns the path that a name leads to, as rules name it. What does not exist yet is taken as written.
 func (v *View) Resolve(name string) (string, error) {
 	const mostLinks = 40

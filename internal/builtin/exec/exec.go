@@ -35,7 +35,7 @@ type Tool struct {
 func (t *Tool) Prepare(run *gate.Run) *gate.Call {
 	view := func() *workspace.View { return t.Machine.View(run.Lineage()[0].Policy.Config, run.Judge().Grants()...) }
 	return &gate.Call{
-		Action: action.Action{Resolve: func(name string) (string, error) { return view().Resolve(name) }},
+		Action: action.Action{Resolve: workspace.Resolver(view)},
 		Do: func(ctx context.Context, d gate.Dispatch) action.Result {
 			done, err := t.turns.Take(ctx, run, atOnce)
 			if err != nil {

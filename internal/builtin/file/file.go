@@ -93,14 +93,13 @@ func (t *Tools) job(run *gate.Run, d *policy.Decision) *job {
 
 func (t *Tools) call(run *gate.Run, do func(*job, context.Context) (action.Result, error)) *gate.Call {
 	return &gate.Call{
-		Action: action.Action{Resolve: func(name string) (string, error) { return t.view(run).Resolve(name) }},
-		// The policy knows no path of the machine's, such as the state folder.
+		Action: action.Action{Resolve: workspace.Resolver(func() *workspace.View { return t.view(run) })},
+		// The policy cannot know where a repository has moved its hooks.
 		Ready: func(_ context.Context, d *policy.Decision) (string, error) {
-			op := config.Read
-			if d.Tool == policy.FileWrite || d.Tool == policy.FileEdit || d.Tool == policy.FileDelete {
-				op = config.Write
+			if d.Tool != policy.FileWrite && d.Tool != policy.FileEdit && d.Tool != policy.FileDelete {
+				return "", nil
 			}
-			return "", t.view(run).Protected(d.Object, op)
+			return "", t.view(run).Protected(d.Object, config.Write)
 		},
 		Do: func(ctx context.Context, d gate.Dispatch) action.Result {
 			j := t.job(run, d.Decision)
