@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"path/filepath"
 
+	"github.com/writ/writ/internal/adapter"
 	"github.com/writ/writ/internal/builtin/code"
 	"github.com/writ/writ/internal/builtin/exec"
 	"github.com/writ/writ/internal/builtin/file"
@@ -26,7 +27,7 @@ type builtinParts struct {
 
 // wireBuiltins registers writ's own tools, and sets API.Vet and API.Resolver.
 func (n *Node) wireBuiltins() {
-	n.Machine = &launch.Machine{Homes: filepath.Join(n.Options.Dir, "homes"), Private: n.private()}
+	n.Machine = &launch.Machine{Homes: filepath.Join(n.Options.Dir, "homes"), Private: n.private(), Adapters: adapter.All}
 	n.Web = &web.Door{Gate: n.Gate}
 	files := &file.Tools{Machine: n.Machine, Vault: n.Vault}
 	files.Register(n.Tools.Register)

@@ -1,0 +1,136 @@
+package test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/writ/writ/internal/testbed"
+	"github.com/writ/writ/internal/testbed/mockmcp"
+	"github.com/writ/writ/internal/testbed/provider"
+)
+
+// useClients puts the real clients on the project's PATH, which is what shows them in the sandbox.
+func useClients(p *testbed.Project) (modules string) {
+	modules, err := filepath.EvalSymlinks(filepath.Join(testbed.NodeClients(p.T), "node_modules"))
+	if err != nil {
+		p.T.Fatal(err)
+	}
+	if doctor := p.Try("doctor"); strings.Contains(doctor.String(), "--sandbox none") {
+		testbed.Skip(p.T, "needs a sandbox: %v", doctor)
+	}
+	p.Env = append(p.Env, "PATH="+filepath.Join(modules, ".bin")+":"+os.Getenv("PATH"))
+	return modules
+}
+
+// frameworksExample is examples/frameworks, with a scripted provider. more is added to its config.
+func frameworksExample(t *testing.T, script provider.Script, more string) *testbed.Project {
+	fake, p := provider.Start(t, script), testbed.New(t, "version: 1")
+	modules := useClients(p)
+	files, _ := filepath.Glob(filepath.Join(testbed.Root(), "examples", "frameworks", "*.*"))
+	for _, file := range files {
+		text, _ := os.ReadFile(file)
+		if filepath.Ext(file) == ".yaml" {
+			text = append(text, more...)
+		}
+		p.Write(filepath.Base(file), string(text))
+	}
+	if err := os.Symlink(modules, filepath.Join(p.Dir, "node_modules")); err != nil {
+		t.Fatal(err)
+	}
+	p.Env = append(p.Env, "OPENAI_URL="+fake.URL+"/v1", "ANTHROPIC_URL="+fake.URL, "OPENAI_API_KEY="+provider.Key, "ANTHROPIC_API_KEY="+provider.Key)
+	return p
+}
+
+func TestFrameworksRunUnmodified(t *testing.T) {
+	t.Parallel()
+	for _, agent := range []string{"langchain", "deepagents", "openai-agents"} {
+		t.Run(agent, func(t *testing.T) {
+			calls := []provider.Call{{Tool: "sum", Args: `{"a":2,"b":3}`}, {Tool: "sum", Args: `{"a":2000,"b":3}`}}
+			if agent == "langchain" {
+				calls = append(calls, provider.Call{Tool: "shout", Args: `{"text":"quiet"}`})
+			}
+			p := frameworksExample(t, provider.InOrder(calls...), "")
+			exit := p.Try("run", agent, "--input", "Add.")
+			testbed.Match(t, exit.String(), `^exit status 0\ndone: .*2 and 3 is 5.*refused by policy \(small-sums\)`,
+				`sandbox verified`, `ledger verified`, `model +\S+ .* in / .* out`, `tool +demo_get-sum +ok`, `tool +demo_get-sum +refused`)
+			if agent == "langchain" {
+				testbed.Match(t, exit.String(), `QUIET`, `shout +ok.*reported`)
+			}
+			p.Lacks(provider.Key, exit.String())
+		})
+	}
+}
+
+func TestFrameworksCompleteACallApprovedAfterTheHold(t *testing.T) {
+	t.Parallel()
+	for _, agent := range []string{"langchain", "openai-agents"} {
+		t.Run(agent, func(t *testing.T) {
+			var p *testbed.Project
+			p = frameworksExample(t, func(results []string) *provider.Call {
+				if len(results) == 0 {
+					return &provider.Call{Tool: "echo", Args: `{"message":"late"}`}
+				}
+				pending := regexp.MustCompile(`pending approval ([\w-]+)`).FindStringSubmatch(results[len(results)-1])
+				if pending == nil {
+					return nil
+				} else if len(results) == 2 { // two holds have ended
+					p.Try("approve", pending[1])
+				}
+				return &provider.Call{Tool: "approval_wait", Args: fmt.Sprintf(`{"id":%q}`, pending[1])}
+			}, "approvals: {hold: 300ms}")
+			exit := p.Try("run", agent, "--input", "Echo.")
+			testbed.Match(t, exit.String(), `^exit status 0\ndone: (.*pending approval){2}.*Echo: late`, `demo_echo +ok, approved by`)
+		})
+	}
+}
+
+// A user's two minutes: writ init, then writ run coder.
+func TestCodingAgentsRunAfterInit(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		agent, provider, base string
+		calls                 []provider.Call
+	}{
+		{"claude", "ANTHROPIC", "", []provider.Call{
+			{Tool: "shop_get_order", Args: `{"id":1}`}, {Tool: "shop_get_order", Args: `{"id":13}`},
+			{Tool: "Bash", Args: `{"command":"grep -r -c -e provider-[k]ey /proc/self/environ /workspace/writ.yaml"}`},
+			{Tool: "Bash", Args: `{"command":"touch forbidden"}`}}},
+		{"codex", "OPENAI", "/v1", []provider.Call{
+			{Tool: "exec", Args: `text(await tools.mcp__writ__shop_get_order({id: 1}))`}, {Tool: "exec", Args: `text(await tools.mcp__writ__shop_get_order({id: 13}))`},
+			{Tool: "exec", Args: `text(await tools.exec_command({cmd: "grep -r -c -e provider-[k]ey /proc/self/environ /workspace/writ.yaml"}))`},
+			{Tool: "exec", Args: `text(await tools.exec_command({cmd: "touch forbidden"}))`}}},
+	} {
+		t.Run(c.agent, func(t *testing.T) {
+			fake, p := provider.Start(t, provider.InOrder(c.calls...)), testbed.New(t, "version: 1")
+			useClients(p)
+			p.Env = append(p.Env, c.provider+"_API_KEY="+provider.Key, c.provider+"_BASE_URL="+fake.URL+c.base)
+			p.Write(".mcp.json", fmt.Sprintf(`{"mcpServers":{"shop":{"url":%q}}}`, serveMock(t, mockmcp.New("get_order"))))
+			_ = os.Remove(filepath.Join(p.Dir, "writ.yaml"))
+			mustContain(t, p.Run("init", "--from", ".mcp.json"), "To run "+c.agent)
+			written, _ := os.ReadFile(filepath.Join(p.Dir, "writ.yaml"))
+			p.Write("writ.yaml", string(written)+`
+rules:
+  - {name: unlucky, tools: [shop_get_order], when: args.id == 13, effect: deny}
+  - {name: no-touching, tools: [exec], when: args.command.startsWith("touch"), effect: deny}`)
+			p.Run("apply")
+
+			exit := p.Try("run", "coder", "--input", "Look up the orders.")
+			testbed.Match(t, exit.String(), `^exit status 0\ndone: .*id\\*":1.*refused by policy \(unlucky\).*environ:0.*refused by policy \(no-touching\)`,
+				`sandbox verified`, `ledger verified`, `model +\S+ .* in / .* out`, `tool +shop_get_order +ok`, `tool +shop_get_order +refused`, `exec .*refused`)
+			if _, err := os.Stat(filepath.Join(p.Dir, "forbidden")); err == nil {
+				t.Error("a refused command ran")
+			}
+			p.Lacks(provider.Key, exit.String())
+
+			// The next run finds the agent's own state, and goes on with the same conversation.
+			again := map[string][]string{"claude": {"claude", "--continue"}, "codex": {"codex", "exec", "resume", "--last"}}[c.agent]
+			before := len(fake.Requests())
+			p.Run(append([]string{"run", "coder", "--input", "Go on.", "--"}, again...)...)
+			mustContain(t, fake.Requests()[before].Body, "Look up the orders.", "Go on.")
+		})
+	}
+}
