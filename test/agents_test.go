@@ -97,11 +97,11 @@ func TestCodingAgentsRunAfterInit(t *testing.T) {
 	}{
 		{"claude", "ANTHROPIC", "", []provider.Call{
 			{Tool: "shop_get_order", Args: `{"id":1}`}, {Tool: "shop_get_order", Args: `{"id":13}`},
-			{Tool: "Bash", Args: `{"command":"grep -r -c -e provider-[k]ey /proc/self/environ /workspace/writ.yaml"}`},
+			{Tool: "Bash", Args: `{"command":"cat /proc/self/environ"}`},
 			{Tool: "Bash", Args: `{"command":"touch forbidden"}`}}},
 		{"codex", "OPENAI", "/v1", []provider.Call{
 			{Tool: "exec", Args: `text(await tools.mcp__writ__shop_get_order({id: 1}))`}, {Tool: "exec", Args: `text(await tools.mcp__writ__shop_get_order({id: 13}))`},
-			{Tool: "exec", Args: `text(await tools.exec_command({cmd: "grep -r -c -e provider-[k]ey /proc/self/environ /workspace/writ.yaml"}))`},
+			{Tool: "exec", Args: `text(await tools.exec_command({cmd: "cat /proc/self/environ"}))`},
 			{Tool: "exec", Args: `text(await tools.exec_command({cmd: "touch forbidden"}))`}}},
 	} {
 		t.Run(c.agent, func(t *testing.T) {
@@ -119,8 +119,8 @@ rules:
 			p.Run("apply")
 
 			exit := p.Try("run", "coder", "--input", "Look up the orders.")
-			testbed.Match(t, exit.String(), `^exit status 0\ndone: .*id\\*":1.*refused by policy \(unlucky\).*environ:0.*refused by policy \(no-touching\)`,
-				`sandbox verified`, `ledger verified`, `model +\S+ .* in / .* out`, `tool +shop_get_order +ok`, `tool +shop_get_order +refused`, `exec .*refused`)
+			testbed.Match(t, exit.String(), `^exit status 0\ndone: .*id\\*":1.*refused by policy \(unlucky\).*WRIT_RUN=r-.*refused by policy \(no-touching\)`,
+				`sandbox verified`, `ledger verified`, `model +\S+ .* in / .* out`, `tool +shop_get_order +ok`, `tool +shop_get_order +refused`, `exec .*cat.* ok.*reported`, `exec .*refused`)
 			if _, err := os.Stat(filepath.Join(p.Dir, "forbidden")); err == nil {
 				t.Error("a refused command ran")
 			}
@@ -133,4 +133,33 @@ rules:
 			mustContain(t, fake.Requests()[before].Body, "Look up the orders.", "Go on.")
 		})
 	}
+}
+
+func TestOfficialClientUsesRealServersFromTheSandbox(t *testing.T) {
+	t.Parallel()
+	p, mock := testbed.New(t, "version: 1"), mockmcp.New()
+	modules, folder := useClients(p), filepath.Join(filepath.Dir(p.Dir), "files")
+	script, _ := os.ReadFile(filepath.Join(testbed.NodeClients(t), "sandboxed.mjs"))
+	p.Write("agent.mjs", string(script))
+	p.Write("../files/note.txt", "a note")
+	p.Write("../outside.txt", "not served")
+	if err := os.Symlink(modules, filepath.Join(p.Dir, "node_modules")); err != nil {
+		t.Fatal(err)
+	}
+	p.Write("writ.yaml", fmt.Sprintf(`
+version: 1
+servers:
+  fs: {command: [mcp-server-filesystem, %[1]s], trust: read-only}
+  every: {command: [mcp-server-everything], trust: read-only}
+agents:
+  reader:
+    command: [node, agent.mjs, %[1]s, %[2]q]
+    tools: [fs_read_text_file, every_get-env, "every_trigger-long-*"]
+    files: [{operations: [read], paths: ["/workspace/**"]}]`, folder, serveMock(t, mock)))
+	p.Env = append(p.Env, "HOST_ONLY=dummy-host-value")
+	exit := p.Try("run", "reader")
+	testbed.Match(t, exit.String(), `^exit status 0\ntools approval_wait every_get-env every_trigger-long-running-operation file_list file_read file_search fs_read_text_file\n`,
+		`fs_read_text_file "a note"\nfs_read_text_file ".*outside allowed directories`, `fs_write_file "refused by policy`, `every_get-env ".*PATH`,
+		`progress 1\n`, `file unreachable\nlistener unreachable`, `sandbox verified, no network`, `ledger verified`)
+	p.Lacks("dummy-host-value", exit.String())
 }

@@ -29,9 +29,14 @@ func runs(s *launch.Setup, program string) bool {
 
 func quote(text string) string { return string(rawjson.Quote(text)) }
 
-// hookCommand blocks a tool on any failure of the hook. Both clients would let it run, unless the status is 2 and there is a message.
-func hookCommand(s *launch.Setup) string {
-	return "'" + strings.ReplaceAll(s.Writ, "'", `'\''`) + `' hook || { echo 'refused: writ could not decide' >&2; exit 2; }`
+// reporting is the shell command of a hook that runs after a tool.
+func reporting(s *launch.Setup) string {
+	return "'" + strings.ReplaceAll(s.Writ, "'", `'\''`) + "' hook"
+}
+
+// asking blocks a tool on any failure of the hook. Both clients would let it run, unless the status is 2 and there is a message.
+func asking(s *launch.Setup) string {
+	return reporting(s) + ` || { echo 'refused: writ could not decide' >&2; exit 2; }`
 }
 
 // claudeWelcome skips the first start's questions, which need Anthropic's own servers. The file is Claude Code's to change.
@@ -45,8 +50,11 @@ func claude(a launch.Agent, s *launch.Setup) error {
 	// The mandate has cut the list of tools down already, and not every provider can search it.
 	s.Env["ENABLE_TOOL_SEARCH"] = cmp.Or(s.Env["ENABLE_TOOL_SEARCH"], "false")
 	servers := `{"mcpServers":{"writ":{"type":"http","url":` + quote(s.URL+"/mcp") + `,"timeout":` + patience + `000,"headers":{"Authorization":"Bearer ${WRIT_TOKEN}"}}}}`
-	hook := `{"type":"command","command":` + quote(hookCommand(s)) + `,"timeout":` + patience + `,"onFailure":"block"}`
-	settings := `{"permissions":{"allow":["mcp__writ"]},"disableAllHooks":false,"hooks":{"PreToolUse":[{"matcher":".*","hooks":[` + hook + `]}]}}`
+	hook := func(command, more string) string {
+		return `[{"matcher":".*","hooks":[{"type":"command","command":` + quote(command) + `,"timeout":` + patience + more + `}]}]`
+	}
+	settings := `{"permissions":{"allow":["mcp__writ"]},"disableAllHooks":false,"hooks":{"PreToolUse":` + hook(asking(s), `,"onFailure":"block"`) +
+		`,"PostToolUse":` + hook(reporting(s), "") + `,"PostToolUseFailure":` + hook(reporting(s), "") + `}}`
 	s.Argv = slices.Insert(s.Argv, 1, "--mcp-config="+servers, "--strict-mcp-config", "--settings="+settings)
 	if a.Input != "" {
 		s.Argv = append(s.Argv, "--print", "--", a.Input)
@@ -61,11 +69,15 @@ func codex(a launch.Agent, s *launch.Setup) error {
 	if !runs(s, "codex") {
 		return nil
 	}
+	hook := func(command string) string {
+		return `[{matcher=".*",hooks=[{type="command",command=` + quote(command) + `,timeout=` + patience + `}]}]`
+	}
 	settings := []string{
 		`model_provider="writ"`,
 		`model_providers.writ={name="writ",base_url=` + quote(s.URL+"/v1") + `,env_key="WRIT_TOKEN",wire_api="responses"}`,
 		`mcp_servers.writ={url=` + quote(s.URL+"/mcp") + `,bearer_token_env_var="WRIT_TOKEN",required=true,default_tools_approval_mode="approve",tool_timeout_sec=` + patience + `}`,
-		`hooks.PreToolUse=[{matcher=".*",hooks=[{type="command",command=` + quote(hookCommand(s)) + `,timeout=` + patience + `}]}]`,
+		`hooks.PreToolUse=` + hook(asking(s)),
+		`hooks.PostToolUse=` + hook(reporting(s)),
 		`check_for_update_on_startup=false`,
 		`analytics.enabled=false`,
 	}
