@@ -9,11 +9,12 @@ import (
 
 // An Agent is a program, who may start it, and what it is granted.
 type Agent struct {
-	Roles    []string                   `json:"roles,omitempty" doc:"Who may start it, beside admins."`
-	Command  []string                   `json:"command,omitempty" doc:"The program and its arguments, for writ run."`
-	Env      map[string]secret.Template `json:"env,omitempty" doc:"Variables to set. The agent can read them, so never a secret."`
-	Scene    map[string]string          `json:"scene,omitempty" doc:"Scene keys pinned for this agent."`
-	Autonomy action.Autonomy            `json:"autonomy,omitzero" doc:"How much it may do without a person. The default is limited."`
+	Roles     []string                   `json:"roles,omitempty" doc:"Who may start it, beside admins."`
+	Command   []string                   `json:"command,omitempty" doc:"The program and its arguments, for writ run."`
+	Env       map[string]secret.Template `json:"env,omitempty" doc:"Variables to set. The agent can read them, so never a secret."`
+	Scene     map[string]string          `json:"scene,omitempty" doc:"Scene keys pinned for this agent."`
+	Autonomy  action.Autonomy            `json:"autonomy,omitzero" doc:"How much it may do without a person. The default is limited."`
+	Promotion *Promotion                 `json:"promotion,omitzero" doc:"The evidence that each higher level takes. With it, raising autonomy here is no promotion."`
 	Grants
 }
 

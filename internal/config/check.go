@@ -74,6 +74,7 @@ func (c *Config) check(r *Report) {
 	c.checkFilters(r)
 	c.checkContracts(r)
 	c.checkSecrets(r)
+	c.checkCheckpoints(r)
 }
 
 func negative(a *action.Amount) bool { return a != nil && a.IsNegative() }

@@ -12,25 +12,26 @@ import (
 
 // A Config is a loaded writ.yaml, with its defaults filled in.
 type Config struct {
-	Version   int                  `json:"version" required:"true" doc:"The format of this file. Always 1."`
-	URL       string               `json:"url,omitzero" doc:"Where people reach writ serve. Links in notifications and pending answers start with it."`
-	Identity  *Identity            `json:"identity,omitzero" doc:"The OIDC provider. Without it, the person is the operating-system user."`
-	Roles     map[string][]string  `json:"roles,omitempty" doc:"Each role's members: names, or group:NAME. admin and auditor are built in."`
-	Scene     map[string]string    `json:"scene,omitempty" doc:"Scene keys pinned for every run."`
-	Workspace string               `json:"workspace,omitzero" doc:"The folder that agents see as /workspace. The default is this file's folder."`
-	Models    map[string]Model     `json:"models,omitempty" doc:"Models, by the name that agents ask for. A name may be a glob."`
-	Servers   map[string]Server    `json:"servers,omitempty" doc:"MCP servers. Agents see their tools as SERVER_TOOL."`
-	Tools     map[string]LocalTool `json:"tools,omitempty" doc:"Tools that run inside an agent's own process and ask through /v1/actions."`
-	Agents    map[string]Agent     `json:"agents,omitempty" doc:"Agents and what each is granted."`
-	Workflows map[string]Workflow  `json:"workflows,omitempty" doc:"Agents run in order, each on the output of the one before."`
-	Rules     []Rule               `json:"rules,omitempty" doc:"Rules. All that match count, in any order, and the strictest wins."`
-	Limits    []Limit              `json:"limits,omitempty" doc:"Limits that runs share."`
-	Flow      Effect               `json:"flow,omitzero" doc:"What happens when a run that has read untrusted content and private data sends anything out. The default is ask."`
-	Approvals Approvals            `json:"approvals,omitzero" doc:"How held actions behave."`
-	Hooks     []Hook               `json:"hooks,omitempty" doc:"Your own policy steps. They can only narrow."`
-	Filters   []Filter             `json:"filters,omitempty" doc:"Mask or refuse credentials and personal data in prompts, arguments and results."`
-	Notify    []Channel            `json:"notify,omitempty" doc:"Where approvals and incidents are announced."`
-	Evidence  Evidence             `json:"evidence,omitzero" doc:"How long arguments and receipts are kept."`
+	Version     int                  `json:"version" required:"true" doc:"The format of this file. Always 1."`
+	URL         string               `json:"url,omitzero" doc:"Where people reach writ serve. Links in notifications and pending answers start with it."`
+	Identity    *Identity            `json:"identity,omitzero" doc:"The OIDC provider. Without it, the person is the operating-system user."`
+	Roles       map[string][]string  `json:"roles,omitempty" doc:"Each role's members: names, or group:NAME. admin and auditor are built in."`
+	Scene       map[string]string    `json:"scene,omitempty" doc:"Scene keys pinned for every run."`
+	Workspace   string               `json:"workspace,omitzero" doc:"The folder that agents see as /workspace. The default is this file's folder."`
+	Models      map[string]Model     `json:"models,omitempty" doc:"Models, by the name that agents ask for. A name may be a glob."`
+	Servers     map[string]Server    `json:"servers,omitempty" doc:"MCP servers. Agents see their tools as SERVER_TOOL."`
+	Tools       map[string]LocalTool `json:"tools,omitempty" doc:"Tools that run inside an agent's own process and ask through /v1/actions."`
+	Agents      map[string]Agent     `json:"agents,omitempty" doc:"Agents and what each is granted."`
+	Workflows   map[string]Workflow  `json:"workflows,omitempty" doc:"Agents run in order, each on the output of the one before."`
+	Rules       []Rule               `json:"rules,omitempty" doc:"Rules. All that match count, in any order, and the strictest wins."`
+	Limits      []Limit              `json:"limits,omitempty" doc:"Limits that runs share."`
+	Flow        Effect               `json:"flow,omitzero" doc:"What happens when a run that has read untrusted content and private data sends anything out. The default is ask."`
+	Approvals   Approvals            `json:"approvals,omitzero" doc:"How held actions behave."`
+	Hooks       []Hook               `json:"hooks,omitempty" doc:"Your own policy steps. They can only narrow."`
+	Filters     []Filter             `json:"filters,omitempty" doc:"Mask or refuse credentials and personal data in prompts, arguments and results."`
+	Notify      []Channel            `json:"notify,omitempty" doc:"Where approvals and incidents are announced."`
+	Evidence    Evidence             `json:"evidence,omitzero" doc:"How long arguments and receipts are kept."`
+	Checkpoints *Checkpoints         `json:"checkpoints,omitzero" doc:"Where to keep signed checkpoints apart from the store."`
 
 	ContractFiles []string `json:"contracts,omitempty" doc:"Contract files, as globs."`
 

@@ -164,6 +164,9 @@ func (p *passage) event(t ledger.Type) ledger.Event {
 	} else {
 		e.Tool = clip(p.Vault.Redact(d.Tool)) // the agent chose it
 	}
+	for _, hook := range d.Hooks {
+		e.Hooks = append(e.Hooks, hook.Name)
+	}
 	if p.approval != nil {
 		e.Approval = p.approval.ID
 	}

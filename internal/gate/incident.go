@@ -93,7 +93,7 @@ func (g *Gate) OpenIncident(tx *store.Tx, i Incident) (*Incident, error) {
 	tx.Append(e)
 	if level, ok := InForce(b, i.Agent); ok && earlier == 0 && level != action.Shadowed {
 		lowered := ActBy(i.By, ledger.AutonomyChanged)
-		lowered.Incident, lowered.Reason = i.ID, "lowered by an incident"
+		lowered.Run, lowered.Tenant, lowered.Incident, lowered.Reason = i.Run, i.Tenant, i.ID, "lowered by an incident"
 		SetCeiling(tx, i.Agent, level, level.Step(-1), lowered)
 	}
 	g.announced.Store(true)

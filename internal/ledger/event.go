@@ -25,6 +25,7 @@ const (
 	RunChanged      Type = "run.changed"
 	RunStopped      Type = "run.stopped"
 	RunFinished     Type = "run.finished"
+	RunMarked       Type = "run.marked"
 	ActionRefused   Type = "action.refused"
 	ActionHeld      Type = "action.held"
 	ActionStarted   Type = "action.started"
@@ -34,6 +35,7 @@ const (
 	ApprovalClosed  Type = "approval.closed"
 	PolicyApplied   Type = "policy.applied"
 	ServerAccepted  Type = "server.accepted"
+	ServerTested    Type = "server.tested"
 	Halted          Type = "agents.stopped"
 	Resumed         Type = "agents.resumed"
 	IncidentOpened  Type = "incident.opened"
@@ -83,6 +85,8 @@ type Event struct {
 	Labels  []action.Label `json:"labels,omitzero"`
 	// Masked lists the kinds of data that filters masked.
 	Masked []string `json:"masked,omitzero"`
+	// Hooks names the custom steps that an action was put to.
+	Hooks []string `json:"hooks,omitzero"`
 	// Tools lists the tools accepted from a server.
 	Tools    []string `json:"tools,omitzero"`
 	Reported bool     `json:"reported,omitzero"`
