@@ -10,7 +10,9 @@ import (
 	"strings"
 
 	"github.com/writ/writ/internal/config"
+	"github.com/writ/writ/internal/launch"
 	"github.com/writ/writ/internal/secret"
+	"github.com/writ/writ/internal/workspace"
 )
 
 var plain = regexp.MustCompile(`^[A-Za-z/][\w/.-]*$`)
@@ -112,7 +114,10 @@ func (d *Draft) renderAgent(p *page) {
 	}
 	p.line("    files:  # the first match decides")
 	p.line("      - {operations: [read, write], paths: %s, mode: deny}", list(append([]string{"**/.env", "**/.env.*"}, d.inWorkspace(d.hidden)...)))
-	if programs := d.inWorkspace(d.programs); len(programs) > 0 {
+	if programs := d.inWorkspace(d.codeFolders()); len(programs) > 0 {
+		if programs[0] == "/workspace/**" {
+			d.note("a server's program is at the top of this folder, so %s may write nothing here; give the server a folder of its own, and deny only that", Agent)
+		}
 		p.line("      - {operations: [write], paths: %s, mode: deny}  # what servers run", list(programs))
 	}
 	p.line(`      - {operations: [read, write], paths: ["/workspace/**"]}`)
@@ -124,16 +129,31 @@ func (d *Draft) renderAgent(p *page) {
 	p.line("    limits: {time: 8h, tokens: 20000000}  # give the models a price to limit usd")
 }
 
+// codeFolders lists the folders from which servers load what they run.
+func (d *Draft) codeFolders() (folders []string) {
+	for _, s := range d.config.Servers {
+		for _, path := range launch.ServerCode(&d.config, s) {
+			for _, name := range []string{path, workspace.Real(path)} {
+				if info, err := os.Stat(name); err != nil || !info.IsDir() {
+					name = filepath.Dir(name)
+				}
+				folders = append(folders, name)
+			}
+		}
+	}
+	return folders
+}
+
 var globSyntax = regexp.MustCompile(`[*?\[\]{}\\]`)
 
 // inWorkspace returns patterns for those of the paths that agents would see.
 func (d *Draft) inWorkspace(paths []string) (patterns []string) {
 	for _, path := range paths {
 		rel, err := filepath.Rel(d.config.Dir(), path)
-		if err != nil || !filepath.IsLocal(rel) || rel == "." {
+		if err != nil || !filepath.IsLocal(rel) {
 			continue
 		}
-		pattern := "/workspace/" + globSyntax.ReplaceAllString(rel, `\$0`)
+		pattern := filepath.Join("/workspace", globSyntax.ReplaceAllString(rel, `\$0`))
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
 			pattern += "/**"
 		}

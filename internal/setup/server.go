@@ -79,7 +79,7 @@ func (d *Draft) convert(name string, e entry) (s config.Server, err error) {
 	}
 	folder := secret.Reference{File: cmp.Or(d.expand(e.Cwd), ".")}.Path(d.project)
 	if e.Cwd != "" && folder != d.config.Dir() { // agents write the workspace, so no server may start there
-		s.Dir, d.programs = folder, append(d.programs, folder)
+		s.Dir = folder
 	}
 	words := []scalar{scalar(e.Command)}
 	if _, err := os.Stat(e.Command); err != nil && len(e.Args) == 0 && !strings.ContainsAny(e.Command, `"'`) { // Cursor takes a whole line
@@ -122,9 +122,6 @@ func (d *Draft) locate(folder string, i int, word string) string {
 	word = program.Spec{}.Locate(&config.Config{Path: filepath.Join(folder, "mcp.json")}, i, word)
 	if found, err := exec.LookPath(word); i == 0 && err == nil {
 		word = found
-	}
-	if info, err := os.Stat(word); err == nil && filepath.IsAbs(word) && info.Mode().IsRegular() {
-		d.programs = append(d.programs, word)
 	}
 	return word
 }

@@ -40,9 +40,9 @@ type Draft struct {
 	secrets map[string]string
 	// passed holds each variable that servers need, as the client refers to it.
 	passed map[string]string
-	// hidden files may hold secrets, and programs are what servers run.
-	hidden, programs []string
-	suggestions      map[string][]suggestion
+	// hidden files may hold secrets.
+	hidden      []string
+	suggestions map[string][]suggestion
 }
 
 // New starts the draft of the config at path, with a model for each provider whose key is set.
