@@ -16,6 +16,8 @@ type Draft struct {
 	Config *config.Config `json:"config" doc:"The loaded writ.yaml, with its contracts."`
 	// Offline keeps servers from being started or called.
 	Offline bool `json:"offline,omitzero" doc:"Do not ask new servers for their tools."`
+	// ToolsOnly says that this node will call no model, so it need not have their keys.
+	ToolsOnly bool `json:"-"`
 	// Over, if given, is the version that the draft was compared with.
 	Over string `json:"over,omitzero" doc:"Apply only if this is still the current version."`
 }
@@ -61,7 +63,11 @@ func (c *call) compile(d Draft) (*policy.Policy, Checked, error) {
 	if c.Vet != nil {
 		problems = c.Vet(d.Config)
 	}
-	if problems = append(problems, d.Config.Resolve(c.Gate.Vault)...); len(problems) == 0 && !d.Offline {
+	needed := *d.Config
+	if d.ToolsOnly {
+		needed.Models = nil
+	}
+	if problems = append(problems, needed.Resolve(c.Gate.Vault)...); len(problems) == 0 && !d.Offline {
 		unseen := slices.DeleteFunc(config.Names(d.Config.Servers), func(server string) bool { _, seen := src.Catalogs[server]; return seen })
 		live, failures := c.catalogs(d.Config, unseen)
 		maps.Copy(src.Catalogs, live)

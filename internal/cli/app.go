@@ -27,6 +27,8 @@ type app struct {
 	configPath, stateDir, database, keyFile, server, as string
 	json                                                bool
 
+	// toolsOnly is set by mcp, which a client starts without the providers' keys.
+	toolsOnly bool
 	// node is nil until a command opens the store. Main closes it.
 	node *node.Node
 }

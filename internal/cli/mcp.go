@@ -59,6 +59,7 @@ func (a *app) mcpCommands() []*cobra.Command {
 func (a *app) serveMCP(ctx context.Context, application policy.Application) error {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	defer stop()
+	a.toolsOnly = true
 	client, err := a.ready(ctx)
 	if err != nil {
 		return err

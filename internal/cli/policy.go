@@ -127,7 +127,7 @@ func (a *app) adopt(ctx context.Context, admin api.Client, cfg *config.Config, c
 	if current != nil && (!ask || !a.confirm(fmt.Sprintf("%s has changed. Apply it?", a.configFile()))) {
 		return fmt.Errorf("%s %w", a.configFile(), errUnapplied)
 	}
-	applied, err := api.Apply.Call(ctx, admin, api.Draft{Config: cfg})
+	applied, err := api.Apply.Call(ctx, admin, api.Draft{Config: cfg, ToolsOnly: a.toolsOnly})
 	if bench, _ := admin.Service.Gate.Refresh(ctx); err != nil && bench.Policy != nil && cfg.SaysSame(bench.Policy.Config) {
 		return nil // another process was first
 	}

@@ -87,6 +87,9 @@ func readClient(path, project string) (servers map[string]entry, member string, 
 	problem := func(line int, format string, args ...any) error {
 		return config.Problems{{Position: config.Position{File: path, Line: line}, Message: fmt.Sprintf(format, args...)}}
 	}
+	if len(bytes.TrimSpace(data)) == 0 {
+		return nil, "", problem(0, "the file is empty")
+	}
 	// Comments and trailing commas become spaces, so lines stay where they were.
 	if data, err = hujson.Standardize(append(data, '\n')); err != nil {
 		var line int
