@@ -114,8 +114,8 @@ func (c *Config) checkServer(r *Report, name string, s Server) {
 	if _, given := c.positions[string(key.At("auth"))]; given && s.URL == "" {
 		r.Add(key.At("auth"), "auth is for a server with a url; give a command its credential in env")
 	}
-	if s.URL != "" && (len(s.Env) > 0 || s.Dir != "") {
-		r.Add(key, "env and dir are for a server with a command")
+	if s.URL != "" && (len(s.Env) > 0 || s.Dir != "" || s.Sandbox != nil) {
+		r.Add(key, "env, dir and sandbox are for a server with a command")
 	}
 	for pattern, t := range s.Tools {
 		r.Known(key.At("tools", pattern, "roles"), "role", c.RoleNames(), t.Roles...)

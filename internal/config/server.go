@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -15,12 +16,30 @@ type Server struct {
 	Command []secret.Template          `json:"command,omitempty" doc:"The program and its arguments, for a stdio server."`
 	Env     map[string]secret.Template `json:"env,omitempty" doc:"Its environment, beside PATH and a private HOME."`
 	Dir     string                     `json:"dir,omitzero" doc:"Its working folder. The default is an empty one."`
+	Sandbox *ServerSandbox             `json:"sandbox,omitzero" doc:"Runs the program in a sandbox, with only what this names. {} is no files and no network."`
 	URL     secret.Template            `json:"url,omitzero" doc:"The endpoint, for a Streamable HTTP server."`
 	Auth    Auth                       `json:"auth,omitzero" doc:"The credential that writ injects."`
 	Trust   Trust                      `json:"trust,omitzero" doc:"Sets the risk of unclassified tools, and the timeout. The default is third-party."`
 	Timeout Duration                   `json:"timeout,omitzero" doc:"How long a call may take. The default is 30s, 5m or 1m, by trust."`
 	Owner   string                     `json:"owner,omitzero" doc:"Who answers for its tools."`
 	Tools   map[string]ToolSettings    `json:"tools,omitempty" doc:"Settings by the server's own tool name, or a glob. The most specific entry wins, field by field."`
+}
+
+// A ServerSandbox is what a sandboxed stdio server may reach.
+type ServerSandbox struct {
+	Files  []FileRule `json:"files,omitempty" doc:"File rules, as for an agent."`
+	Mounts []Mount    `json:"mounts,omitempty" doc:"Folders and files of the host to show."`
+	Hosts  []Host     `json:"hosts,omitempty" doc:"Hosts that it may reach through a proxy."`
+	Limits Resources  `json:"limits,omitzero" doc:"Limits on its processes. Output has none by default."`
+}
+
+// Grants returns the sandbox as an agent's would be written.
+func (s *ServerSandbox) Grants() Grants {
+	g := Grants{Files: slices.Clone(s.Files), Mounts: s.Mounts, Hosts: s.Hosts, Limits: RunLimits{Resources: s.Limits}}
+	for i := range g.Files {
+		g.Files[i].Mode = cmp.Or(g.Files[i].Mode, Allow)
+	}
+	return g
 }
 
 // Auth is how writ authenticates to an HTTP server.

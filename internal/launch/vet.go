@@ -21,22 +21,27 @@ func (m *Machine) Vet(c *config.Config) config.Problems {
 	for name, agent := range c.Agents {
 		views[name] = m.View(c, agent.Grants)
 	}
-	vet := func(key config.Key, spec program.Spec, orElse string) {
+	vet := func(key config.Key, spec program.Spec, danger, orElse string) {
 		for _, name := range config.Names(views) {
 			for _, code := range codeOf(c, spec) {
 				if mayChange(views[name], code) {
-					r.Add(key, "the agent %s may change %s or what it loads, and it runs outside the sandbox; "+
-						"move it out of the agent's reach, or deny writing to its folder%s", name, code, orElse)
+					r.Add(key, "the agent %s may change %s or what it loads, and it %s; "+
+						"move it out of the agent's reach, or deny writing to its folder%s", name, code, danger, orElse)
 					return
 				}
 			}
 		}
 	}
 	for name, s := range c.Servers {
-		vet(config.Key("servers").At(name), program.Spec{Command: s.Command, Dir: s.Dir}, "")
+		switch key, spec := config.Key("servers").At(name), (program.Spec{Command: s.Command, Dir: s.Dir}); {
+		case s.Sandbox == nil:
+			vet(key, spec, "runs outside the sandbox", ", or give the server a sandbox")
+		case holdsSecrets(s):
+			vet(key, spec, "is given a secret", "")
+		}
 	}
 	for i, h := range c.Hooks {
-		vet(config.Key("hooks").At(i), program.Spec{Command: h.Command, Dir: h.Dir}, "")
+		vet(config.Key("hooks").At(i), program.Spec{Command: h.Command, Dir: h.Dir}, "runs outside the sandbox", "")
 	}
 	return r.Problems
 }

@@ -35,6 +35,7 @@ func (n *Node) wireBuiltins() {
 	n.Tools.Register(policy.CodeRun, (&code.Tool{Gate: n.Gate}).Prepare)
 	n.Tools.Register(policy.WebFetch, n.Web.Fetch)
 	n.Runner = &run.Runner{Gate: n.Gate, Machine: n.Machine, Doors: n.Doors, Web: n.Web, Recorded: files.Changed}
+	n.Servers.Confine = launch.Servers{Machine: n.Machine, Vault: n.Vault, Web: web.ForServer}.Start
 	n.API.Vet = n.Machine.Vet
 	n.API.Resolver = func(c *config.Config, grants ...config.Grants) func(string) (string, error) {
 		return workspace.Resolver(func() *workspace.View { return n.Machine.View(c, grants...) })

@@ -30,6 +30,9 @@ func (p *Policy) Check() (errors, warnings config.Problems) {
 	for name, agent := range p.Config.Agents {
 		c.agent(config.Key("agents").At(name), agent)
 	}
+	for name, server := range p.Config.Servers {
+		c.serverSandbox(config.Key("servers").At(name, "sandbox"), server.Sandbox)
+	}
 	for _, r := range p.rules {
 		i := slices.IndexFunc(p.Config.Rules, func(o config.Rule) bool { return o.Name == r.Name })
 		c.match(config.Key("rules").At(i), r.matcher)

@@ -54,6 +54,19 @@ func (c *checker) reach(key config.Key, g config.Grants) {
 	}
 }
 
+func (c *checker) serverSandbox(key config.Key, s *config.ServerSandbox) {
+	if s == nil {
+		return
+	}
+	c.reach(key, s.Grants())
+	if slices.ContainsFunc(s.Files, func(r config.FileRule) bool { return r.Mode == config.Ask }) {
+		c.errors.Add(key.At("files"), "a server cannot ask; write allow or deny")
+	}
+	if slices.ContainsFunc(s.Hosts, func(h config.Host) bool { return h.Auth.Given() }) {
+		c.errors.Add(key.At("hosts"), "a server gets its credentials in env")
+	}
+}
+
 func (c *checker) fileRules(key config.Key, g config.Grants) {
 	roots := Roots(c.Config, g)
 	var earlier listBuilder

@@ -57,7 +57,7 @@ func judgeURL(s *seat, r *request, g *grant) {
 func (s *seat) judgeTarget(g *grant, target Target, err error) {
 	if err != nil {
 		g.Ruling = Ruling{Rule: BySchema, Reason: "the address is not valid", Detail: err.Error()}
-	} else if target.entry(s.agent.Hosts) == nil {
+	} else if !target.Among(s.agent.Hosts) {
 		g.Ruling = denied(ByHosts, "not among %s's hosts", s.terms.Agent)
 		g.Detail = target.String()
 	}
@@ -110,6 +110,9 @@ func ParseURL(text string) (*url.URL, Target, error) {
 	target, err := ParseTarget(u.Host, map[string]uint16{"http": 80, "https": 443}[u.Scheme])
 	return u, target, err
 }
+
+// Among reports whether an entry grants the target.
+func (t Target) Among(hosts []config.Host) bool { return t.entry(hosts) != nil }
 
 // entry returns the most specific entry that grants the target, or nil.
 func (t Target) entry(hosts []config.Host) (best *config.Host) {

@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"path/filepath"
 	"sync"
@@ -33,6 +34,8 @@ var (
 type Pool struct {
 	// Heard, if not nil, is told when a server's lists or resources change. Set it before the first call.
 	Heard func(server string, m mcp.Message)
+	// Confine starts a stdio server that has a sandbox. It is killed when ctx ends, and wait says how it ended.
+	Confine func(ctx context.Context, c *config.Config, name string, stdin io.Reader, stdout, stderr io.Writer) (wait func() string, err error)
 
 	vault *secret.Vault
 	homes string
@@ -93,7 +96,7 @@ func (p *Pool) Shared(c *config.Config, name string) (Credential, error) {
 
 func route(c *config.Config, name string) string {
 	s := c.Servers[name]
-	return fmt.Sprintf("%q %q %q %q %q %v", c.Dir(), s.URL, s.Command, s.Env, s.Dir, s.Auth)
+	return fmt.Sprintf("%q %q %q %q %q %v %v", c.Dir(), s.URL, s.Command, s.Env, s.Dir, s.Auth, s.Sandbox)
 }
 
 // Link returns the way to one of c's servers. It connects when it is first used.

@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/mcp"
 	"github.com/writ/writ/internal/program"
 	"github.com/writ/writ/internal/rawjson"
@@ -48,24 +49,22 @@ type line struct {
 
 func start(s *session) (transport, error) {
 	sv := s.server
-	settings := sv.config.Servers[sv.name]
+	input, stdin, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
 	ctx, kill := context.WithCancel(context.Background())
-	p := &process{session: s, lines: make(chan line), kill: kill, reaped: make(chan struct{})}
-	cmd, err := program.Command(ctx, sv.config, sv.pool.vault, program.Spec{Command: settings.Command, Env: settings.Env, Dir: settings.Dir},
-		filepath.Join(sv.pool.homes, sv.name))
-	if err != nil {
-		return nil, err
-	}
-	stdin, err := cmd.StdinPipe()
-	if err != nil {
-		return nil, err
-	}
+	p := &process{session: s, stdin: stdin, lines: make(chan line), kill: kill, reaped: make(chan struct{})}
 	stdout, output := io.Pipe()
-	p.stdin, cmd.Stdout, cmd.Stderr = stdin, output, p
-	if err := cmd.Start(); err != nil {
-		return nil, err
+	launch := sv.pool.startPlain
+	if sv.config.Servers[sv.name].Sandbox != nil {
+		launch = sv.pool.Confine
 	}
-	release := tether(cmd.Process.Pid)
+	wait, err := launch(ctx, sv.config, sv.name, input, output, p)
+	if _ = input.Close(); err != nil {
+		kill()
+		return nil, errors.Join(err, stdin.Close())
+	}
 	drained := make(chan struct{})
 	go p.write(stdin)
 	go func() {
@@ -78,14 +77,32 @@ func start(s *session) (transport, error) {
 	}()
 	go func() {
 		defer close(p.reaped)
-		_ = cmd.Wait()
-		_ = cmd.Cancel() // what it left behind in its group
-		_ = output.Close()
+		how := wait()
+		_, _ = stdin.Close(), output.Close()
 		<-drained
-		s.end(fmt.Errorf("%w (%s)", errExited, cmd.ProcessState))
-		release()
+		s.end(fmt.Errorf("%w (%s)", errExited, how))
 	}()
 	return p, nil
+}
+
+// startPlain is Confine for a server that has no sandbox.
+func (p *Pool) startPlain(ctx context.Context, c *config.Config, name string, stdin io.Reader, stdout, stderr io.Writer) (wait func() string, err error) {
+	settings := c.Servers[name]
+	cmd, err := program.Command(ctx, c, p.vault, program.Spec{Command: settings.Command, Env: settings.Env, Dir: settings.Dir}, filepath.Join(p.homes, name))
+	if err != nil {
+		return nil, err
+	}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = stdin, stdout, stderr
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	release := tether(cmd.Process.Pid)
+	return func() string {
+		_ = cmd.Wait()
+		_ = cmd.Cancel() // what it left behind in its group
+		release()
+		return cmd.ProcessState.String()
+	}, nil
 }
 
 // tether puts a shell in a process group, which kills the group when a pipe from
