@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/writ/writ/internal/ledger"
 	"github.com/writ/writ/internal/mcp"
@@ -312,4 +313,39 @@ agents:
 		states, _ := exec.Command("ps", "-o", "stat=", "-p", strings.Join(strings.Fields(string(started)), ",")).Output()
 		return !slices.ContainsFunc(strings.Fields(string(states)), func(state string) bool { return state[0] != 'Z' })
 	})
+}
+
+func TestAHeldCallShowsThatItLivesAndAPolicyChangeIsAnnounced(t *testing.T) {
+	t.Parallel()
+	p, a := behindDoor(t, mockmcp.New("echo"), "approvals: {hold: 2m}\nrules: [{name: ask, effect: ask}]")
+	await := func(resp *http.Response, err error) func(string) {
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = resp.Body.Close() })
+		lines := bufio.NewScanner(resp.Body)
+		return func(text string) {
+			for !strings.Contains(lines.Text(), text) {
+				if !lines.Scan() {
+					t.Fatalf("the stream ended without %s", text)
+				}
+			}
+		}
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	held := await(a.Open(ctx, "/mcp", `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"shop_echo","_meta":{"progressToken":7}}}`))
+	held(`"progressToken":7`)
+	p.Run("approve", regexp.MustCompile(`"id":"([^"]+)"`).FindStringSubmatch(p.Run("approvals", "--json"))[1])
+	held(`"result"`)
+
+	news := await(a.Open(ctx, "/mcp", `{"jsonrpc":"2.0","id":2,"method":"subscriptions/listen","params":{"notifications":{"toolsListChanged":true},"_meta":{`+
+		`"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}}}}`, mcp.VersionHeader, mcp.Modern, mcp.MethodHeader, mcp.Listen))
+	news("acknowledged")
+	p.Write("writ.yaml", "version: 1\nagents: {clerk: {}}")
+	p.Run("apply")
+	news(mcp.Tools.Changed)
+	if names := listedTools(a); !slices.Equal(names, []string{"approval_wait"}) {
+		t.Errorf("listed %v", names)
+	}
 }

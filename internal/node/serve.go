@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/writ/writ/internal/api"
@@ -16,6 +18,9 @@ import (
 func (n *Node) Serve(ctx context.Context, listener net.Listener) error {
 	if err := n.Gate.Start(ctx); err != nil {
 		return err
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(400) // the live heap is small, so the default would collect every few hundred calls
 	}
 	go n.greet(ctx)
 	mux := http.NewServeMux()

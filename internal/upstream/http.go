@@ -155,7 +155,7 @@ func (e *endpoint) follow(ctx context.Context, c *call, resp *http.Response) (mc
 	for last := ""; ; {
 		m, err := e.read(resp.Body, c, &last)
 		if err == nil {
-			drain(resp.Body)
+			Drain(resp.Body)
 			return m, nil
 		}
 		_ = resp.Body.Close()
@@ -172,8 +172,8 @@ func (e *endpoint) follow(ctx context.Context, c *call, resp *http.Response) (mc
 	}
 }
 
-// drain lets a stream end by itself, so that its connection can be used again.
-func drain(body io.ReadCloser) {
+// Drain gives a stream that has said everything a moment to end by itself, so that its connection can be used again.
+func Drain(body io.ReadCloser) {
 	defer time.AfterFunc(10*time.Millisecond, func() { _ = body.Close() }).Stop()
 	_, _ = io.CopyN(io.Discard, body, 4096)
 	_ = body.Close()

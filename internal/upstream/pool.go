@@ -165,19 +165,6 @@ func (p *Pool) Retain(c *config.Config) {
 	}
 }
 
-// Failing says, by server, why the last attempt to reach it failed.
-func (p *Pool) Failing() map[string]string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	failing := map[string]string{}
-	for id, s := range p.servers {
-		if err := s.failure(); err != nil {
-			failing[id.name] = p.vault.Redact(err.Error())
-		}
-	}
-	return failing
-}
-
 // Close stops every server, and waits until their processes are gone.
 func (p *Pool) Close() {
 	p.mu.Lock()

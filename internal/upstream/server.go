@@ -82,15 +82,6 @@ func (s *server) connect(header http.Header) *attempt {
 	return a
 }
 
-func (s *server) failure() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.latest == nil || !s.latest.finished() {
-		return nil
-	}
-	return s.latest.err
-}
-
 func (s *server) retire() {
 	s.inUse.Lock()
 	defer s.inUse.Unlock()

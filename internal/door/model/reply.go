@@ -2,7 +2,6 @@ package model
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -21,6 +20,9 @@ import (
 	"github.com/writ/writ/internal/sse"
 	"github.com/writ/writ/internal/upstream"
 )
+
+// done is the last event of a chat stream.
+const done = "[DONE]"
 
 // A reply is the provider's answer, as far as it has come.
 type reply struct {
@@ -62,7 +64,7 @@ func (c *call) do(ctx context.Context, d gate.Dispatch) action.Result {
 	if c.observe(answer); err != nil {
 		c.failed = true
 	}
-	c.keep(answer, c.tally.input+c.tally.output)
+	c.keep(answer)
 	return action.Result{Outcome: c.outcome(), Body: body, Usage: c.usage(d.MaxOutput)}
 }
 
@@ -121,7 +123,7 @@ func (c *call) begin(length int) {
 }
 
 // stream relays events as they come. If a hook must see the reply first, it gathers them instead.
-func (c *call) stream(ctx context.Context, d gate.Dispatch, body io.Reader) action.Result {
+func (c *call) stream(ctx context.Context, d gate.Dispatch, body io.ReadCloser) action.Result {
 	var gathered bytes.Buffer
 	digest, out, flush := sha256.New(), io.Writer(&gathered), func() error { return nil }
 	if c.relayed = !slices.ContainsFunc(d.Decision.Hooks, func(h *config.Hook) bool { return h.On == config.After }); c.relayed {
@@ -136,14 +138,18 @@ func (c *call) stream(ctx context.Context, d gate.Dispatch, body io.Reader) acti
 	var err error
 	for err == nil {
 		var event sse.Event
-		if !events.Ready() { // events that arrived together leave together
-			_ = flush() // the next write reports it
-		}
 		if event, err = events.Next(); err == nil {
 			_, err = out.Write(c.pass(event))
 		}
-		if gathered.Len() > rawjson.MaxSize {
+		switch {
+		case err != nil:
+		case gathered.Len() > rawjson.MaxSize:
 			err = rawjson.ErrTooLarge
+		case string(event.Data) == done:
+			upstream.Drain(body)
+			err = io.EOF
+		case !events.Ready(): // events that arrived together leave together
+			err = flush()
 		}
 	}
 	result := action.Result{Outcome: c.outcome(), Usage: c.usage(d.MaxOutput)}
@@ -178,7 +184,7 @@ func (c *call) pass(event sse.Event) []byte {
 	data := event.Data
 	switch {
 	case len(data) == 0:
-	case string(data) == "[DONE]":
+	case string(data) == done:
 		c.complete = true
 	case c.endpoint == chat:
 		if data = c.chunk(data); data == nil {
@@ -233,7 +239,7 @@ func (c *call) typed(data []byte) {
 		response, _ := o.Object("response")
 		c.observe(response)
 		c.complete, c.failed = true, c.failed || kind == "response.failed"
-		c.keep(response, cmp.Or(c.tally.input+c.tally.output, c.meter.Input+c.tally.generated))
+		c.keep(response)
 	default:
 		c.tally.generated += deltaSize(data)
 	}

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -24,7 +25,7 @@ var keepsakes = store.Table[keepsake]{Kind: "stored response", Index: func(k *ke
 func (c *call) keyOf(id string) string { return c.run.Run() + " " + c.gate.Digest([]byte(id)) }
 
 // keep notes a response as the run's own, before the agent can learn its id.
-func (c *call) keep(response rawjson.Object, tokens int64) {
+func (c *call) keep(response rawjson.Object) {
 	if c.endpoint != responses || string(c.body.Get("store")) == "false" || response.String("id") == "" {
 		return
 	}
@@ -32,6 +33,7 @@ func (c *call) keep(response rawjson.Object, tokens int64) {
 		ID string `json:"id"`
 	}
 	_ = json.Unmarshal(response.Get("output"), &items) // without them, only the response itself can be referred to
+	tokens := cmp.Or(c.tally.input+c.tally.output, c.meter.Input+c.tally.generated)
 	own := []keepsake{{c.keyOf(response.String("id")), tokens, c.run.Expires()}}
 	for _, item := range items {
 		own = append(own, keepsake{c.keyOf(item.ID), c.tally.output / int64(len(items)), c.run.Expires()})
