@@ -22,6 +22,8 @@ type Service struct {
 	Gate *gate.Gate
 	// Catalog asks a server for its tools.
 	Catalog func(ctx context.Context, c *config.Config, server string) (policy.Catalog, error)
+	// Reconnect drops the connection to a server, so that the next call makes a new one.
+	Reconnect func(c *config.Config, server string)
 	// Vet, if not nil, finds the problems of a config that only the file system shows.
 	// No server is started from a config that has any.
 	Vet func(*config.Config) config.Problems

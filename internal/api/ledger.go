@@ -21,8 +21,21 @@ var Receipt = define("GET /runs/{id}", Member, "A run's mandate and receipt, ver
 	if err != nil {
 		return nil, err
 	}
-	return audit.ReceiptOf(c.Reader, c.Gate.Store.PublicKey(), run.ID())
+	receipt, err := audit.ReceiptOf(c.Reader, c.Gate.Store.PublicKey(), run.ID())
+	if err == nil && !receipt.Verified {
+		c.distrust(receipt.Fault)
+	}
+	return receipt, err
 })
+
+// distrust opens the incident of a failed verification. If even that cannot be
+// written, nothing else can, and every action is refused.
+func (c *call) distrust(fault string) {
+	_ = c.Gate.Store.Write(context.WithoutCancel(c), func(tx *store.Tx) error {
+		_, err := c.Gate.OpenIncident(tx, gate.Incident{Kind: gate.Verification, By: c.actor, Summary: fault})
+		return err
+	})
+}
 
 // Text is a document.
 type Text struct {
@@ -40,7 +53,7 @@ var Export = define("GET /runs/{id}/export", Member, "A run and its children, as
 		return Text{}, err
 	}
 	var bundle strings.Builder
-	err = audit.Export(c, c.Gate.Store, &bundle, family)
+	err = audit.Export(c, c.Gate.Store, &bundle, family, nil)
 	return Text{bundle.String()}, err
 })
 
@@ -92,11 +105,7 @@ var Verify = define("POST /ledger/verify", Inspector, "Verify the whole ledger. 
 	}
 	verified, err := c.Gate.Store.Verify(c, key, saved, v.Progress)
 	if fault, ok := errors.AsType[*ledger.Fault](err); ok {
-		// If even this cannot be written, nothing else can, and every action is refused.
-		_ = c.Gate.Store.Write(context.WithoutCancel(c), func(tx *store.Tx) error {
-			_, err := c.Gate.OpenIncident(tx, gate.Incident{Kind: gate.Verification, By: c.actor, Summary: fault.Error()})
-			return err
-		})
+		c.distrust(fault.Error())
 	}
 	return Verified{verified.Events, verified.Events - verified.Signed}, err
 })

@@ -54,11 +54,9 @@ func (c *call) compile(d Draft) (*policy.Policy, Checked, error) {
 	}
 	var checked Checked
 	var problems config.Problems
-	src := policy.Source{Config: d.Config, Catalogs: map[string]policy.Catalog{}}
+	src := c.accepted(d.Config)
 	if current := c.bench.Policy; current != nil {
 		checked.Current = current.Version
-		maps.Copy(src.Catalogs, current.Catalogs)
-		maps.DeleteFunc(src.Catalogs, func(server string, _ policy.Catalog) bool { return d.Config.Servers[server].Trust == "" })
 	}
 	if c.Vet != nil {
 		problems = c.Vet(d.Config)
@@ -102,4 +100,14 @@ func (c *call) catalogs(cfg *config.Config, servers []string) (live map[string]p
 	}
 	asking.Wait()
 	return live, failures
+}
+
+// accepted joins a config to the tools that have been accepted from its servers.
+func (c *call) accepted(cfg *config.Config) policy.Source {
+	src := policy.Source{Config: cfg, Catalogs: map[string]policy.Catalog{}}
+	if current := c.bench.Policy; current != nil {
+		maps.Copy(src.Catalogs, current.Catalogs)
+		maps.DeleteFunc(src.Catalogs, func(server string, _ policy.Catalog) bool { return cfg.Servers[server].Trust == "" })
+	}
+	return src
 }

@@ -2,11 +2,13 @@ package audit
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 
 	"github.com/go-json-experiment/json"
 	"golang.org/x/text/encoding/unicode"
@@ -23,14 +25,17 @@ import (
 type frame struct {
 	Bundle     int    `json:"writ_bundle,omitzero"`
 	Checkpoint string `json:"checkpoint,omitzero"`
-	Proof      *Proof `json:"proof,omitzero"`
-	Signature  string `json:"signature,omitzero"`
+	// Files holds the SHA-256 of each file that lies beside the bundle.
+	Files     map[string]string `json:"files,omitempty"`
+	Proof     *Proof            `json:"proof,omitzero"`
+	Signature string            `json:"signature,omitzero"`
 }
 
 const bundleFormat = 1
 
-// Export writes runs as a bundle that verifies with only the public key. It holds no evidence.
-func Export(ctx context.Context, s *store.Store, w io.Writer, runs []string) error {
+// Export writes runs as a bundle that verifies with only the public key. It holds
+// no evidence. Its signature also covers the given files, by name and content.
+func Export(ctx context.Context, s *store.Store, w io.Writer, runs []string, files map[string]string) error {
 	// If the store cannot be written, the export ends at the last checkpoint.
 	_ = s.Write(ctx, func(tx *store.Tx) error { tx.Sign(); return nil })
 	r, err := newReading(s.Read(ctx), s.PublicKey())
@@ -42,7 +47,11 @@ func Export(ctx context.Context, s *store.Store, w io.Writer, runs []string) err
 		_, err := fmt.Fprintf(io.MultiWriter(out, sum), "%s\n", line)
 		return err
 	}
-	if err := write(rawjson.Marshal(frame{Bundle: bundleFormat, Checkpoint: string(r.note)})); err != nil {
+	header := frame{Bundle: bundleFormat, Checkpoint: string(r.note), Files: map[string]string{}}
+	for name, content := range files {
+		header.Files[name] = fileHash([]byte(content))
+	}
+	if err := write(rawjson.Marshal(header)); err != nil {
 		return err
 	}
 	for _, run := range runs {
@@ -66,8 +75,23 @@ func Export(ctx context.Context, s *store.Store, w io.Writer, runs []string) err
 	return errors.Join(write(rawjson.Marshal(frame{Signature: string(signature)})), out.Flush())
 }
 
-// VerifyBundle checks an export, and returns the receipt of each run in it.
-func VerifyBundle(bundle io.Reader, key ledger.PublicKey) ([]*Receipt, error) {
+// fileHash ignores carriage returns, which a checkout or a mail program may add.
+func fileHash(content []byte) string {
+	return fmt.Sprintf("%x", sha256.Sum256(bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n"))))
+}
+
+// checkFiles checks those of a bundle's files that are there. A bundle may travel without them.
+func checkFiles(beside fs.FS, hashes map[string]string) error {
+	for name, hash := range hashes {
+		if content, err := fs.ReadFile(beside, name); !errors.Is(err, fs.ErrNotExist) && (err != nil || fileHash(content) != hash) {
+			return fmt.Errorf("%s is not the file that was signed with the bundle", name)
+		}
+	}
+	return nil
+}
+
+// VerifyBundle checks an export and the files beside it, and returns the receipt of each run in it.
+func VerifyBundle(bundle io.Reader, beside fs.FS, key ledger.PublicKey) ([]*Receipt, error) {
 	lines := bufio.NewScanner(transform.NewReader(bundle, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(nil, rawjson.MaxSize)
 	var (
@@ -87,7 +111,9 @@ func VerifyBundle(bundle io.Reader, key ledger.PublicKey) ([]*Receipt, error) {
 		case n == 1 && (err != nil || f.Bundle != bundleFormat):
 			return nil, errors.New("this is not a bundle from `writ audit export`, or it is from a newer writ")
 		case n == 1:
-			checkpoint, err = key.Open([]byte(f.Checkpoint))
+			if checkpoint, err = key.Open([]byte(f.Checkpoint)); err == nil {
+				err = checkFiles(beside, f.Files)
+			}
 		case signed:
 			err = errors.New("lines were added after the bundle's signature")
 		case f.Signature != "":

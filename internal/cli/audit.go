@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -149,7 +150,7 @@ func (a *app) verifyBundle(path, keyText string) error {
 		return usagef("%v", err)
 	}
 	defer f.Close()
-	receipts, err := audit.VerifyBundle(f, key)
+	receipts, err := audit.VerifyBundle(f, os.DirFS(filepath.Dir(path)), key)
 	if err != nil {
 		return err
 	} else if a.json {

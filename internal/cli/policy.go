@@ -36,29 +36,7 @@ func (a *app) policyCommands() []*cobra.Command {
 		},
 	}
 	check.Flags().BoolVar(&offline, "offline", false, "start and call no server")
-	apply := &cobra.Command{
-		Use: "apply", GroupID: settingUp, Args: cobra.NoArgs,
-		Short: "Make the config the policy in force",
-		Long:  "Apply takes effect at once on every node. It can narrow a running agent, and never widens one.",
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := a.loadConfig()
-			if err != nil {
-				return err
-			}
-			applied, err := call(cmd, a, api.Apply, api.Draft{Config: cfg})
-			if a.warn(applied.Warnings); err != nil {
-				return err
-			}
-			return show(a, applied, func() {
-				if applied.Version == applied.Current {
-					a.printf("policy %s is in force already\n", display.Version(applied.Version))
-				} else {
-					a.printf("applied policy %s\n", display.Version(applied.Version))
-				}
-			})
-		},
-	}
-	return []*cobra.Command{check, apply}
+	return []*cobra.Command{check, a.planCommand(true)}
 }
 
 // loadConfig reads the file. If it has problems, the error holds all that can be found without a server.
@@ -124,10 +102,18 @@ func (a *app) sync(ctx context.Context, ask bool) error {
 
 // adopt applies a file that is new, or that the person at the terminal agrees to.
 func (a *app) adopt(ctx context.Context, admin api.Client, cfg *config.Config, current *policy.Policy, ask bool) error {
+	proposal := &api.Proposal{Draft: api.Draft{Config: cfg, ToolsOnly: a.toolsOnly}}
+	if current != nil && ask {
+		plan, err := a.plan(ctx, admin, proposal)
+		if err != nil {
+			return err
+		}
+		printPlan(a.stderr, plan)
+	}
 	if current != nil && (!ask || !a.confirm(fmt.Sprintf("%s has changed. Apply it?", a.configFile()))) {
 		return fmt.Errorf("%s %w", a.configFile(), errUnapplied)
 	}
-	applied, err := api.Apply.Call(ctx, admin, api.Draft{Config: cfg, ToolsOnly: a.toolsOnly})
+	applied, err := api.Apply.Call(ctx, admin, proposal.Draft)
 	if bench, _ := admin.Service.Gate.Refresh(ctx); err != nil && bench.Policy != nil && cfg.SaysSame(bench.Policy.Config) {
 		return nil // another process was first
 	}

@@ -109,7 +109,7 @@ func (a *app) root() *cobra.Command {
 	}
 	for _, commands := range []func() []*cobra.Command{
 		a.initCommands, a.policyCommands, a.toolCommands, a.runCommands, a.serveCommands, a.mcpCommands,
-		a.approvalCommands, a.stopCommands, a.auditCommands, a.explainCommands,
+		a.approvalCommands, a.stopCommands, a.auditCommands, a.explainCommands, a.improveCommands,
 	} {
 		root.AddCommand(commands()...)
 	}

@@ -44,6 +44,8 @@ type Gate struct {
 	Vault *secret.Vault
 	// Tools must be set before the first call.
 	Tools Toolbox
+	// Chore, if not nil, is done every second while the gate is started, and a last time as it closes.
+	Chore func(ctx context.Context, last bool) error
 
 	hookHome      string
 	digest, token func([]byte) string

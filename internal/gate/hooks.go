@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -115,38 +114,9 @@ func (p *passage) callHook(ctx context.Context, hook *config.Hook, result jsonte
 	return policy.Ruling{Verdict: reply.Verdict, Rule: hook.Name, Reason: clip(p.Vault.Redact(cmp.Or(reply.Reason, "the hook says "+reply.Verdict.String())))}, reply.Redact
 }
 
-var hookClient = &http.Client{
-	Transport:     &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: 64},
-	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-}
-
 func (p *passage) postHook(ctx context.Context, hook *config.Hook, request []byte) ([]byte, error) {
-	dir := p.policy().Config.Dir()
-	address, err := p.Vault.Resolve(dir, hook.URL)
-	if err != nil {
-		return nil, err
-	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, address.Reveal(), bytes.NewReader(request))
-	if err != nil {
-		return nil, err
-	}
-	req.Header.Set("Content-Type", "application/json")
-	for name, template := range hook.Headers {
-		value, err := p.Vault.Resolve(dir, template)
-		if err != nil {
-			return nil, err
-		}
-		req.Header.Set(name, value.Reveal())
-	}
-	resp, err := hookClient.Do(req)
-	if err != nil {
-		return nil, cmp.Or(errors.Unwrap(err), err)
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("it answered %d", resp.StatusCode)
-	}
-	return rawjson.ReadAll(resp.Body, resp.ContentLength)
+	service := program.Service{Dir: p.policy().Config.Dir(), URL: hook.URL, Headers: hook.Headers}
+	return service.Post(ctx, p.Vault, http.Header{"Content-Type": {"application/json"}}, request)
 }
 
 func (p *passage) runHook(ctx context.Context, hook *config.Hook, request []byte) ([]byte, error) {

@@ -1,7 +1,6 @@
 package gate
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"github.com/writ/writ/internal/identity"
 	"github.com/writ/writ/internal/ledger"
 	"github.com/writ/writ/internal/notify"
-	"github.com/writ/writ/internal/policy"
 	"github.com/writ/writ/internal/store"
 )
 
@@ -91,7 +89,7 @@ func (g *Gate) OpenIncident(tx *store.Tx, i Incident) (*Incident, error) {
 	e := i.event(i.By, ledger.IncidentOpened)
 	e.Reason = i.Summary
 	tx.Append(e)
-	if level, ok := InForce(b, i.Agent); ok && earlier == 0 && level != action.Shadowed {
+	if level, ok := b.InForce(i.Agent); ok && earlier == 0 && level != action.Shadowed {
 		lowered := ActBy(i.By, ledger.AutonomyChanged)
 		lowered.Run, lowered.Tenant, lowered.Incident, lowered.Reason = i.Run, i.Tenant, i.ID, "lowered by an incident"
 		SetCeiling(tx, i.Agent, level, level.Step(-1), lowered)
@@ -100,12 +98,6 @@ func (g *Gate) OpenIncident(tx *store.Tx, i Incident) (*Incident, error) {
 	notify.Queue(tx, b.Policy.Config, config.OnIncidents, notify.Message{Type: string(ledger.IncidentOpened), ID: i.ID, Run: i.Run, Agent: i.Agent,
 		Summary: "Incident: " + i.Summary, Link: link(b.Policy.Config, "/"), Command: "writ incidents"})
 	return &i, nil
-}
-
-// InForce returns an agent's autonomy: the lower of the file's and its ceiling.
-func InForce(b policy.Bench, agent string) (action.Autonomy, bool) {
-	a, ok := b.Policy.Config.Agents[agent]
-	return a.Autonomy.Min(cmp.Or(b.Ceilings[agent], action.Trusted)), ok
 }
 
 // SetCeiling stores an agent's ceiling, with the event that explains it.

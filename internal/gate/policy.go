@@ -61,6 +61,9 @@ func (g *Gate) benchOf(r store.Reader, c store.Control) (*bench, error) {
 	if b := g.current.Load(); b.revision == c.Revision {
 		return b, nil
 	}
+	if c.Policy == "" {
+		return &bench{}, nil
+	}
 	p, err := g.PolicyVersion(r, c.Policy)
 	return &bench{policy.Bench{Policy: p, Ceilings: c.Ceilings, Distrust: c.Distrust != "", Digest: g.digest}, c.Revision}, err
 }
@@ -110,13 +113,13 @@ func (g *Gate) Apply(ctx context.Context, by identity.Actor, next *policy.Policy
 		} else if control.Policy != over {
 			return fmt.Errorf("%w: the policy was changed meanwhile; try again", ErrConflict)
 		}
+		previous, err := g.benchOf(tx.Reader, control)
+		if err != nil {
+			return err
+		}
 		var before map[string]policy.Catalog
-		if over != "" {
-			previous, err := g.PolicyVersion(tx.Reader, over)
-			if err != nil {
-				return err
-			}
-			before = previous.Catalogs
+		if previous.Policy != nil {
+			before = previous.Policy.Catalogs
 		}
 		policies.Put(tx, &storedPolicy{next.Version, string(rawjson.Marshal(next.Source))})
 		tx.Revise(func(c *store.Control) { c.Policy = next.Version })
@@ -127,6 +130,11 @@ func (g *Gate) Apply(ctx context.Context, by identity.Actor, next *policy.Policy
 			if old, seen := before[server]; !seen || string(rawjson.Marshal(old)) != string(rawjson.Marshal(next.Catalogs[server])) {
 				tx.Append(serverAccepted(applied, next, server))
 			}
+		}
+		_, ceilings := previous.After(next)
+		for _, c := range ceilings {
+			applied.Reason = c.Why
+			SetCeiling(tx, c.Agent, c.From, c.To, applied)
 		}
 		return nil
 	})

@@ -34,6 +34,9 @@ func (g *Gate) Start(ctx context.Context) error {
 	})
 	g.every(ctx, time.Second, nil, func() error { return g.Sweep(ctx) })
 	g.every(ctx, time.Second, g.notices, func() error { return notify.Deliver(ctx, g.Store, g.Vault) })
+	if g.Chore != nil {
+		g.every(ctx, time.Second, nil, func() error { return g.Chore(ctx, false) })
+	}
 	_, err = g.Refresh(ctx)
 	return err
 }
@@ -74,7 +77,14 @@ func (g *Gate) Close(ctx context.Context) error {
 	if stop == nil {
 		return nil
 	}
-	return g.Store.Write(ctx, func(tx *store.Tx) error { return g.evict(tx, g.Store.Node()) })
+	err := g.Store.Write(ctx, func(tx *store.Tx) error {
+		defer tx.Sign()
+		return g.evict(tx, g.Store.Node())
+	})
+	if g.Chore != nil {
+		_ = g.Chore(ctx, true) // it says for itself what went wrong
+	}
+	return err
 }
 
 // Sweep does what is due by the clock. It only writes if something is.

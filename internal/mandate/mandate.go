@@ -30,6 +30,9 @@ const (
 	Undo     Ground = "undo"     // a person is undoing a run
 )
 
+// Trial is the command of a run that only tests a server. It is no part of an agent's record.
+const Trial = "test --upstream"
+
 // A Basis is the ground for a mandate and what it refers to: a command, an
 // action, a run or a proposal.
 type Basis struct {

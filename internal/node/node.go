@@ -4,11 +4,13 @@ package node
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/http"
 	"slices"
 	"time"
 
 	"github.com/writ/writ/internal/api"
+	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/gate"
 	"github.com/writ/writ/internal/secret"
 	"github.com/writ/writ/internal/store"
@@ -43,6 +45,13 @@ func Open(ctx context.Context, options store.Options) (*Node, error) {
 		return nil, errors.Join(err, s.Close())
 	}
 	n.API = &api.Service{Gate: n.Gate}
+	n.Gate.Chore = n.keepCheckpoint
+	n.API.Reconnect = func(c *config.Config, server string) {
+		others := *c
+		others.Servers = maps.Clone(c.Servers)
+		delete(others.Servers, server)
+		n.Servers.Retain(&others)
+	}
 	n.wireDoors()
 	n.wireBuiltins()
 	_ = n.Gate.Sweep(ctx) // a store that cannot be written can still be read

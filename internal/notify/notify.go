@@ -3,16 +3,12 @@
 package notify
 
 import (
-	"bytes"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
-	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,6 +17,7 @@ import (
 
 	"github.com/writ/writ/internal/action"
 	"github.com/writ/writ/internal/config"
+	"github.com/writ/writ/internal/program"
 	"github.com/writ/writ/internal/rawjson"
 	"github.com/writ/writ/internal/secret"
 	"github.com/writ/writ/internal/store"
@@ -115,38 +112,24 @@ func (d *delivery) try(ctx context.Context, s *store.Store, vault *secret.Vault)
 	})
 }
 
-var client = &http.Client{Timeout: sendTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-
 func (d *delivery) send(ctx context.Context, vault *secret.Vault) error {
-	address, body := d.Channel.Webhook, rawjson.Marshal(d.Message)
+	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
+	defer cancel()
+	header := http.Header{"Content-Type": {"application/json"}}
 	if d.Channel.Slack != "" {
-		address, body = secret.Template(d.Channel.Slack), slack(d.Message)
-	}
-	target, targetErr := vault.Resolve(d.Dir, address)
-	key, keyErr := vault.Resolve(d.Dir, secret.Template(d.Channel.Secret))
-	if err := errors.Join(targetErr, keyErr); err != nil {
+		_, err := program.Service{Dir: d.Dir, URL: secret.Template(d.Channel.Slack)}.Post(ctx, vault, header, slack(d.Message))
 		return err
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, target.Reveal(), bytes.NewReader(body))
+	key, err := vault.Resolve(d.Dir, secret.Template(d.Channel.Secret))
 	if err != nil {
-		return errors.New("the channel's address is not a URL")
+		return err
 	}
-	req.Header.Set("Content-Type", "application/json")
-	if d.Channel.Secret != "" {
-		timestamp := strconv.FormatInt(time.Now().Unix(), 10)
-		req.Header.Set("Webhook-Id", d.ID)
-		req.Header.Set("Webhook-Timestamp", timestamp)
-		req.Header.Set("Webhook-Signature", sign(key, d.ID, timestamp, body))
-	}
-	resp, err := client.Do(req)
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		return failure.Err // without the URL, which may be the secret
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode/100 != 2 {
-		return fmt.Errorf("the receiver answered %d", resp.StatusCode)
-	}
-	return nil
+	body, timestamp := rawjson.Marshal(d.Message), strconv.FormatInt(time.Now().Unix(), 10)
+	header.Set("Webhook-Id", d.ID)
+	header.Set("Webhook-Timestamp", timestamp)
+	header.Set("Webhook-Signature", sign(key, d.ID, timestamp, body))
+	_, err = program.Service{Dir: d.Dir, URL: d.Channel.Webhook}.Post(ctx, vault, header, body)
+	return err
 }
 
 // sign follows the Standard Webhooks scheme, so that its libraries can verify.

@@ -130,3 +130,6 @@ func (n Need) Who(asker string, lacking int) string {
 		return asker + " or an admin"
 	}
 }
+
+// ReadArgs reports whether the verdict rests on the arguments.
+func (d *Decision) ReadArgs() bool { return d.request.parsed }

@@ -1,6 +1,7 @@
 package secret
 
 import (
+	"bytes"
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/hkdf"
@@ -51,26 +52,44 @@ func ReadKey(path string) (*Key, error) {
 func CreateKey(path string) (*Key, error) {
 	seed := make([]byte, sha256.Size)
 	rand.Read(seed)
+	if err := placeKey(path, pem.EncodeToMemory(&pem.Block{Type: keyBlock, Bytes: seed})); err != nil {
+		return nil, err
+	}
+	return ReadKey(path)
+}
+
+// CopyKey copies a key file. It never replaces another key.
+func CopyKey(from, to string) error {
+	key, err := os.ReadFile(from)
+	if err == nil {
+		err = placeKey(to, key)
+	}
+	if placed, _ := os.ReadFile(to); err == nil && !bytes.Equal(placed, key) {
+		return fmt.Errorf("%s is another store's key; give a new state folder", to)
+	}
+	return err
+}
+
+// placeKey writes a key file durably, unless one is there.
+func placeKey(path string, content []byte) error {
 	tmp, err := os.CreateTemp(filepath.Dir(path), ".key-*")
 	if err != nil {
-		return nil, fmt.Errorf("creating the store's key: %w", err)
+		return fmt.Errorf("creating the store's key: %w", err)
 	}
 	defer os.Remove(tmp.Name())
-	if err := errors.Join(pem.Encode(tmp, &pem.Block{Type: keyBlock, Bytes: seed}), tmp.Sync(), tmp.Close()); err != nil {
-		return nil, err
+	_, err = tmp.Write(content)
+	if err := errors.Join(err, tmp.Sync(), tmp.Close()); err != nil {
+		return err
 	}
 	if err := os.Link(tmp.Name(), path); err != nil && !errors.Is(err, fs.ErrExist) {
-		return nil, err
+		return err
 	}
 	// A ledger whose key was lost in a crash could never be written again.
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if err := errors.Join(dir.Sync(), dir.Close()); err != nil {
-		return nil, err
-	}
-	return ReadKey(path)
+	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // Derive returns 32 bytes that serve one purpose only.

@@ -108,6 +108,6 @@ func (tx *Tx) saveCounters() {
 	for _, id := range slices.Compact(tx.dirtyCounters) {
 		rows = append(rows, id, string(rawjson.Marshal(tx.counters[id])))
 	}
-	upsertCounters.send(tx, &rows)
+	upsertCounters.send(tx.exec, &rows)
 	tx.dirtyCounters = nil
 }

@@ -28,6 +28,8 @@ type engine struct {
 	// connect opens the one connection through which this node writes.
 	connect func(ctx context.Context) (session, error)
 	release func() error
+	// snapshot begins a transaction that reads one moment.
+	snapshot *sql.TxOptions
 }
 
 // A session writes. After an error it must be closed, which rolls back.

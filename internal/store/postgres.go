@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"strconv"
@@ -28,6 +29,7 @@ func openPostgres(ctx context.Context, address string) (*engine, error) {
 	db.SetMaxOpenConns(8)
 	db.SetMaxIdleConns(4)
 	e := &engine{db: db, translate: toPostgres, clean: cleanText, release: func() error { return nil }}
+	e.snapshot = &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true}
 	e.connect = func(ctx context.Context) (session, error) { return connectPostgres(ctx, cfg) }
 	if err = db.PingContext(ctx); err == nil {
 		err = e.migrate(ctx, goose.DialectPostgres, func() (func(), error) {

@@ -110,7 +110,9 @@ func (s *Store) loadKey(ctx context.Context, path string) (owner string, err err
 }
 
 func (s *Store) checkOwner(owner string) error {
-	if owner != "" && owner != s.PublicKey().String() {
+	if owner == moved {
+		return errors.New("this store was moved to PostgreSQL; name that with --database or WRIT_DATABASE")
+	} else if owner != "" && owner != s.PublicKey().String() {
 		return fmt.Errorf("this store was made with another key (%s); name its key file with --key", owner)
 	}
 	return nil

@@ -20,6 +20,7 @@ type Tx struct {
 
 	*cache
 	session   session
+	owner     string
 	startSize int64
 	changes   int
 	err       error
@@ -89,7 +90,7 @@ func (w *writer) lockHead() (*Tx, error) {
 	if err := w.session.begin(); err != nil {
 		return nil, err
 	}
-	tx := &Tx{session: w.session}
+	tx := &Tx{session: w.session, owner: w.PublicKey().String()}
 	tx.Reader = Reader{w.Store, func(query string, args []any, each func(scanner) error) error {
 		tx.flush()
 		return tx.load(query, args, each)
@@ -123,7 +124,7 @@ func (tx *Tx) saveHead() {
 		h.time = tx.Now
 	}
 	tx.exec(`UPDATE head SET version = ?, size = ?, edge = ?, seal = ?, prev = ?, time = ?, notice = ?, signed = ?, serial = ?, key = ?`,
-		h.version, h.tree.Size, edge, tx.store.sealHead(h.tree.Size, edge), h.prev, h.time.UnixMicro(), h.notice, h.signed, h.serial, tx.store.PublicKey().String())
+		h.version, h.tree.Size, edge, tx.store.sealHead(h.tree.Size, edge), h.prev, h.time.UnixMicro(), h.notice, h.signed, h.serial, tx.owner)
 }
 
 // stored reads without sending the buffered rows first. It is for filling the cache.
@@ -159,10 +160,10 @@ func newInsert(table string, columns int, suffix string) *insert {
 	return in
 }
 
-func (in *insert) send(tx *Tx, values *[]any) {
+func (in *insert) send(exec func(string, ...any), values *[]any) {
 	for i, statement := range slices.Backward(in.statements[:]) {
 		for n := in.columns << i; len(*values) >= n; *values = (*values)[n:] {
-			tx.exec(statement, (*values)[:n:n]...)
+			exec(statement, (*values)[:n:n]...)
 		}
 	}
 }
@@ -178,11 +179,11 @@ var (
 // flush sends the buffered rows.
 func (tx *Tx) flush() {
 	changes := tx.changes // they were counted when they were buffered
-	insertEvents.send(tx, &tx.events)
-	insertEvidence.send(tx, &tx.evidence)
-	insertIndex.send(tx, &tx.index)
-	insertErasures.send(tx, &tx.erasures)
-	insertNodes.send(tx, &tx.nodes)
+	insertEvents.send(tx.exec, &tx.events)
+	insertEvidence.send(tx.exec, &tx.evidence)
+	insertIndex.send(tx.exec, &tx.index)
+	insertErasures.send(tx.exec, &tx.erasures)
+	insertNodes.send(tx.exec, &tx.nodes)
 	tx.saveRuns()
 	tx.saveCounters()
 	tx.changes = changes

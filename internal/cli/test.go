@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/writ/writ/internal/api"
+	"github.com/writ/writ/internal/config"
+	"github.com/writ/writ/internal/display"
+)
+
+func (a *app) testCommand() *cobra.Command {
+	var upstream string
+	cmd := &cobra.Command{
+		Use: "test [FILE…]", GroupID: improving,
+		Short: "Run policy tests, and list the rules that none reaches",
+		Long: "Test judges the calls in writ.test.yaml, beside the config, under the file as it stands. It needs no server.\n" +
+			"With --upstream it makes the tests' reads and refused calls for real, under the policy in force.",
+		Example: "  writ test\n  writ test --upstream shop",
+		RunE: func(cmd *cobra.Command, files []string) error {
+			if len(files) == 0 {
+				files = []string{filepath.Join(filepath.Dir(a.configFile()), "writ.test.yaml")}
+			}
+			var suite api.Suite
+			var errs []error
+			for _, name := range files {
+				var file api.TestFile
+				errs = append(errs, config.DecodeFile(name, &file))
+				suite.Tests = append(suite.Tests, file.Tests...)
+			}
+			if err := errors.Join(errs...); err != nil {
+				return err
+			}
+			tested, err := a.runTests(cmd, suite, upstream)
+			if err != nil {
+				return err
+			}
+			return a.printTested(tested)
+		},
+	}
+	cmd.Flags().StringVar(&upstream, "upstream", "", "check this real `server`: reads, a timeout, refusals and recovery")
+	return cmd
+}
+
+func (a *app) runTests(cmd *cobra.Command, suite api.Suite, upstream string) (tested api.Tested, err error) {
+	if upstream == "" {
+		if suite.Config, err = a.loadConfig(); err != nil {
+			return tested, err
+		}
+		return call(cmd, a, api.Test, suite)
+	}
+	client, err := a.ready(cmd.Context())
+	if err != nil {
+		return tested, err
+	}
+	return api.TestUpstream.Call(cmd.Context(), client, api.Trial{Server: upstream, TestFile: suite.TestFile})
+}
+
+func (a *app) printTested(t api.Tested) error {
+	counts := map[string]int{}
+	for _, r := range t.Results {
+		counts[r.Status]++
+	}
+	err := show(a, t, func() {
+		for _, r := range t.Results {
+			a.printf("%-7s %s: %s\n", r.Status, display.Line(r.Name), display.Line(r.Detail))
+		}
+		if len(t.Unreached) > 0 {
+			a.printf("rules that no test reaches: %s\n", strings.Join(t.Unreached, ", "))
+		}
+		a.printf("%d ok, %d failed\n", counts[api.TestPassed], counts[api.TestFailed])
+	})
+	if err == nil && counts[api.TestFailed] > 0 {
+		return exitStatus(1)
+	}
+	return err
+}
+
+func (a *app) evidenceCommand() *cobra.Command {
+	var query api.PackQuery
+	var dir string
+	cmd := &cobra.Command{
+		Use: "evidence [AGENT]", GroupID: proving, Args: cobra.MaximumNArgs(1),
+		Short: "Write a release pack: a readable page and a verifiable bundle",
+		Long: "The pack shows tools and credentials, contracts, a replay of approvals and hooks, isolation and limit checks,\n" +
+			"one whole chain to a business receipt, and drills that really ran. What is missing is shown as missing.",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			query.Agent = strings.Join(args, "")
+			release, err := call(cmd, a, api.Evidence, query)
+			if err == nil {
+				err = os.MkdirAll(dir, 0o700)
+			}
+			for name, content := range release.Files {
+				if err == nil && slices.Contains([]string{"index.html", "bundle.jsonl"}, name) {
+					err = os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600)
+				}
+			}
+			if err != nil {
+				return err
+			}
+			return show(a, release.Pack, func() {
+				for _, part := range release.Pack.Parts {
+					a.printf("%-9s%s\n", map[bool]string{true: "complete", false: "MISSING"}[len(part.Missing) == 0], part.Title)
+					for _, missing := range part.Missing {
+						a.printf("           %s\n", display.Line(missing))
+					}
+				}
+				a.printf("wrote %s and bundle.jsonl\n", filepath.Join(dir, "index.html"))
+			})
+		},
+	}
+	cmd.Flags().StringVarP(&dir, "output", "o", "evidence", "the `folder` to write to")
+	cmd.Flags().IntVar(&query.Runs, "runs", 0, "draw on this many of the latest runs (default 200)")
+	return cmd
+}
