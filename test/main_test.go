@@ -18,6 +18,7 @@ func TestMain(m *testing.M) { testbed.Main(m) }
 func TestScripts(t *testing.T) {
 	t.Parallel()
 	bin := filepath.Dir(testbed.Binary(t))
+	testbed.Build(t, "./examples/payroll/payroll-server", "payroll-server")
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {

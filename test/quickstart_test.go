@@ -11,6 +11,7 @@ import (
 // TestQuickstart runs the README's first command.
 func TestQuickstart(t *testing.T) {
 	t.Parallel()
+	testbed.NeedSandbox(t)
 	cmd := exec.Command("go", "run", "./examples/quickstart")
 	cmd.Dir, cmd.Env = testbed.Root(), append(os.Environ(), "WRIT_STATE="+t.TempDir())
 	out, err := cmd.CombinedOutput()

@@ -18,6 +18,7 @@ servers:
     tools:
       resolve: {risk: read}
       batch_preview: {risk: read}
+      batch_recall: {risk: write}
 
 agents:
   payer:
