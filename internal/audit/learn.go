@@ -122,7 +122,7 @@ func entriesFor(p *policy.Policy, past *Past) (entries []Entry, whole bool) {
 		}
 	}
 	call := past.Call
-	args, _ := rawjson.Parse(call.Args) // without them, each name is ""
+	args, _ := rawjson.Parse(call.Args)                                                             // without them, each name is ""
 	call.Object = cmp.Or(call.Object, args.String("path"), args.String("url"), args.String("host")) // a call with no grant at all has none
 	switch call.Door {
 	case action.Model:

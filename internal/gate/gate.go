@@ -44,6 +44,8 @@ type Gate struct {
 	Vault *secret.Vault
 	// Tools must be set before the first call.
 	Tools Toolbox
+	// Observe, if not nil, is called as a call comes in, and what it returns with how the call was answered.
+	Observe func(context.Context) (context.Context, func(ledger.Event))
 	// Chore, if not nil, is done every second while the gate is started, and a last time as it closes.
 	Chore func(ctx context.Context, last bool) error
 
@@ -60,6 +62,8 @@ type Gate struct {
 	// notices wakes the sender, and announced says that this node has queued something for it.
 	notices   chan struct{}
 	announced atomic.Bool
+	busy      atomic.Int64
+	draining  chan struct{}
 	stop      context.CancelFunc
 	working   sync.WaitGroup
 }
@@ -68,7 +72,7 @@ type Gate struct {
 // agents after [Gate.Start].
 func New(ctx context.Context, s *store.Store, vault *secret.Vault, stateDir string) (*Gate, error) {
 	g := &Gate{Store: s, Vault: vault, hookHome: filepath.Join(stateDir, "hooks"), digest: s.Key().Digester("digests"),
-		token: s.Key().Digester("run tokens"), waiters: map[string]*waiter{}, notices: make(chan struct{}, 1)}
+		token: s.Key().Digester("run tokens"), waiters: map[string]*waiter{}, notices: make(chan struct{}, 1), draining: make(chan struct{})}
 	g.current.Store(&bench{})
 	_, err := g.Refresh(ctx)
 	return g, err
@@ -76,6 +80,12 @@ func New(ctx context.Context, s *store.Store, vault *secret.Vault, stateDir stri
 
 // Digest returns the keyed digest that the ledger uses for inputs and outputs.
 func (g *Gate) Digest(data []byte) string { return g.digest(data) }
+
+// Busy returns how many calls are inside the gate.
+func (g *Gate) Busy() int64 { return g.busy.Load() }
+
+// Drain ends every hold, now and from now on, so that callers go on waiting at another node. Call it once.
+func (g *Gate) Drain() { close(g.draining) }
 
 // Listen has hear called, by a started gate, with every node's events but those
 // of plain calls. It must not block.

@@ -121,6 +121,8 @@ func (p *passage) awaitOnce(ctx context.Context) (_ action.Result, again bool, e
 	select {
 	case <-changed:
 	case <-time.After(timeout):
+	case <-p.draining:
+		p.holdUntil = time.Now()
 	case <-ctx.Done():
 		return action.Result{}, false, p.pending(action.Pending)
 	}

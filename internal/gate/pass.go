@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/writ/writ/internal/action"
+	"github.com/writ/writ/internal/ledger"
 	"github.com/writ/writ/internal/policy"
 )
 
@@ -36,7 +37,23 @@ var errAgain = errors.New("judge again")
 // The error is an [*action.Refusal]. A call that ran and failed is no error: see
 // the result's outcome.
 func (g *Gate) Pass(ctx context.Context, run *Run, call *Call) (action.Result, error) {
-	return g.newPassage(run, call).pass(ctx)
+	g.busy.Add(1)
+	defer g.busy.Add(-1)
+	p := g.newPassage(run, call)
+	if g.Observe == nil {
+		return p.pass(ctx)
+	}
+	ctx, observed := g.Observe(ctx)
+	result, err := p.pass(ctx)
+	e := p.event(ledger.ActionFinished)
+	e.Outcome, e.Usage = string(result.Outcome), result.Usage
+	if refusal, ok := errors.AsType[*action.Refusal](err); ok {
+		if e.Outcome, e.Rule = string(action.Refused), refusal.Rule; refusal.Cause == action.Pending || refusal.Cause == action.Proposed {
+			e.Outcome = "held"
+		}
+	}
+	observed(e)
+	return result, err
 }
 
 func (g *Gate) newPassage(run *Run, call *Call) *passage {

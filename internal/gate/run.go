@@ -242,17 +242,23 @@ func (g *Gate) Lineage(r store.Reader, m mandate.Mandate) ([]policy.Standing, er
 // A token is the run's id and a keyed digest of it, so the store holds none and a bad one costs no query.
 func (g *Gate) tokenOf(run string) string { return TokenPrefix + run + "_" + g.token([]byte(run)) }
 
-// Authenticate returns the live run that a token belongs to. The error wraps
-// [ErrBadToken] or [ErrEnded], unless the store failed.
-func (g *Gate) Authenticate(ctx context.Context, token string) (*Run, error) {
-	id, _, _ := strings.Cut(strings.TrimPrefix(token, TokenPrefix), "_")
+// RunOf returns the id in a token, and whether this store made the token. The run may be over.
+func (g *Gate) RunOf(token string) (id string, genuine bool) {
+	id, _, _ = strings.Cut(strings.TrimPrefix(token, TokenPrefix), "_")
 	var want string
 	if run, ok := g.runs.Load(id); ok {
 		want = run.(*Run).token
 	} else {
 		want = g.tokenOf(id)
 	}
-	if subtle.ConstantTimeCompare([]byte(token), []byte(want)) != 1 {
+	return id, subtle.ConstantTimeCompare([]byte(token), []byte(want)) == 1
+}
+
+// Authenticate returns the live run that a token belongs to. The error wraps
+// [ErrBadToken] or [ErrEnded], unless the store failed.
+func (g *Gate) Authenticate(ctx context.Context, token string) (*Run, error) {
+	id, genuine := g.RunOf(token)
+	if !genuine {
 		return nil, ErrBadToken
 	}
 	run, err := g.Run(ctx, id)

@@ -17,6 +17,7 @@ import (
 	"github.com/writ/writ/internal/mcp"
 	"github.com/writ/writ/internal/rawjson"
 	"github.com/writ/writ/internal/sse"
+	"github.com/writ/writ/internal/telemetry"
 )
 
 // Transport carries requests to servers and to model providers. It follows no redirect.
@@ -39,7 +40,7 @@ func Send(ctx context.Context, method string, address *url.URL, header http.Head
 		GetConn: func(string) { connected.Store(false) }, // it tries again only if nothing was written
 		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
 	})
-	req := http.Request{Method: method, URL: address, Header: header}
+	req := http.Request{Method: method, URL: address, Header: telemetry.Propagate(ctx, header)}
 	if len(body) > 0 {
 		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 		req.Body, _ = req.GetBody()
