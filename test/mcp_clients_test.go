@@ -34,7 +34,7 @@ func overHTTP(a *testbed.Agent, path string) sdk.Transport {
 func connectSDK(t *testing.T, transport sdk.Transport, version string) *sdk.ClientSession {
 	t.Helper()
 	client := sdk.NewClient(&sdk.Implementation{Name: "test", Version: "1"}, &sdk.ClientOptions{
-		ElicitationHandler: func(_ context.Context, r *sdk.ElicitRequest) (*sdk.ElicitResult, error) {
+		ElicitationHandler: func(_ context.Context, _ *sdk.ElicitRequest) (*sdk.ElicitResult, error) {
 			answer := map[string]any{"name": "Ada", "color": "green", "username": "Ada"}
 			return &sdk.ElicitResult{Action: "accept", Content: answer}, nil
 		},
