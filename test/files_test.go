@@ -235,7 +235,7 @@ func TestGitWorksAndCannotBeRigged(t *testing.T) {
 	testbed.Match(t, p.Shell("a", `git config a.b c; touch .git/hooks/x scripts/pre-commit; mv .git g; echo elsewhere >.git/commondir
 writ call file_write '{"path":"scripts/pre-commit","content":""}'`).Stdout, `could not write config`, `hooks/x': Read-only`, `pre-commit': Read-only`, `busy`, `never writable`)
 	p.Git("worktree", "add", "-q", "../tree")
-	p.Dir = filepath.Join(filepath.Dir(p.Dir), "tree")
+	p.Dir, p.State = filepath.Join(filepath.Dir(p.Dir), "tree"), p.State+"-tree"
 	exit := p.Shell("a", `touch new && git add new && git commit -qm Add && echo committed; git config a.b c; echo >.git; cat ../project/go.mod`)
 	testbed.Match(t, exit.Stdout, `^committed\n.*could not write config.*\n.*Read-only.*\n.*No such file`)
 	mustContain(t, p.Git("log", "-1", "--format=%an %ae %s"), "Dana Dev dana@example.com Add")

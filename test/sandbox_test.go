@@ -72,7 +72,7 @@ echo made >mine; exit 7`, filepath.Dir(p.Dir), strings.Replace(unasked(t).Listen
 			testbed.Match(t, string(out), `hello, the input, \[\], /home/agent, /workspace`, `key.txt: Permission denied`, `outside.txt: No such file`,
 				`'state': Permission denied`, `/usr/x': Read-only`, `writ.yaml: Read-only`, `no listener`, `CapEff:\s+0+\n`,
 				`never readable: /workspace/key.txt`, `never readable: /workspace/state`,
-				`status failed \(exit status 7\) · sandbox verified, no network · ledger verified`, `limits memory 4GiB`, `files: 1 changed directly\n +created +mine`)
+				`status failed \(exit status 7\) · sandbox verified, no network · ledger verified`, `limits memory 8GiB`, `files: 1 changed directly\n +created +mine`)
 			if cmd.ProcessState.ExitCode() != 7 || strings.Contains(string(out), "dummy-key") {
 				t.Errorf("%v\n%s", cmd.ProcessState, out)
 			}
@@ -112,7 +112,7 @@ func TestTheSandboxEndsWithItsRun(t *testing.T) {
 	}{
 		"kill":      {func(_ *testbed.Project, cmd *exec.Cmd) { _ = cmd.Process.Kill() }, `^$`},
 		"interrupt": {func(_ *testbed.Project, cmd *exec.Cmd) { _ = cmd.Process.Signal(os.Interrupt) }, `status stopped \(by the signal interrupt`},
-		"stop":      {func(p *testbed.Project, _ *exec.Cmd) { p.Run("stop", "--all") }, `status stopped \(stopped by`},
+		"stop":      {func(p *testbed.Project, _ *exec.Cmd) { p.Run("stop", "--all") }, `(?s)status stopped \(stopped by.*ledger verified.*created +made`},
 		"narrow": {func(p *testbed.Project, _ *exec.Cmd) {
 			p.Write("writ.yaml", strings.Replace(config, ", write", "", 1))
 			p.Run("apply")
@@ -121,7 +121,7 @@ func TestTheSandboxEndsWithItsRun(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			p, seconds := testbed.Sandboxed(t, config), marker()
 			var receipt strings.Builder
-			cmd := p.Command("run", "a", "--", "sh", "-c", "setsid sleep $0 & echo up; exec sleep $0", seconds)
+			cmd := p.Command("run", "a", "--", "sh", "-c", "setsid sleep $0 & touch made; echo up; exec sleep $0", seconds)
 			cmd.Stderr = &receipt
 			out, _ := cmd.StdoutPipe()
 			if err := cmd.Start(); err != nil {

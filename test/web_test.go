@@ -65,7 +65,7 @@ agents:
 	}
 	testbed.Match(t, install("--registry http://"+open).String(), `hello from greet`, `granted hosts only`, `web +`+open+` +ok, tunnel`)
 	testbed.Match(t, p.Shell("a", "rm -r node_modules; no_proxy= NO_PROXY= npm install --no-save greet --registry http://"+open).String(), `^exit status 0`, `web +http://`+open+`/greet +ok, status 200`)
-	exit := install("--registry $WRIT_WEB/" + private + "/")
+	exit := install("--replace-registry-host always --registry $WRIT_WEB/" + private + "/")
 	testbed.Match(t, exit.String(), `hello from greet`, `ok, status 200 +key: 127.0.0.1`)
 	p.Lacks(hostToken, exit.String())
 	testbed.Match(t, install("--registry "+other).Stdout, `ECONNREFUSED`)

@@ -136,8 +136,8 @@ type RunLimits struct {
 // Resources bound one sandbox. It is ended when it passes one.
 type Resources struct {
 	CPU       Duration `json:"cpu,omitzero" doc:"Processor time. The default is no limit."`
-	Memory    Size     `json:"memory,omitzero" doc:"Memory, with the files in /tmp. The default is 4GiB."`
-	Processes int64    `json:"processes,omitzero" doc:"Processes and threads at once. The default is 1024."`
+	Memory    Size     `json:"memory,omitzero" doc:"Memory, with the files in /tmp. The default is 8GiB."`
+	Processes int64    `json:"processes,omitzero" doc:"Processes and threads at once. The default is 4096."`
 	Disk      Size     `json:"disk,omitzero" doc:"Bytes written to disk. The default is 16GiB."`
 	Output    Size     `json:"output,omitzero" doc:"Standard output and error together. The default is 1GiB, and 16MiB for a command."`
 }

@@ -52,6 +52,11 @@ func (m *Machine) View(c *config.Config, grants ...config.Grants) *workspace.Vie
 	return workspace.NewView(c, m.Private, grants...)
 }
 
+// ViewOf returns the files that a run reaches. c is its mandate's config; the secret files of the current one are hidden too.
+func (m *Machine) ViewOf(c *config.Config, judge *policy.Judge) *workspace.View {
+	return workspace.NewView(c, slices.Concat(m.Private, judge.Policy().Config.SecretFiles()), judge.Grants()...)
+}
+
 // A Cell is a process and all that confines it.
 type Cell struct {
 	Setup
@@ -123,7 +128,15 @@ func (m *Machine) Open(cell Cell, walls bool) (_ *Process, err error) {
 	var path []string
 	if s.Isolated = walls; walls {
 		s.URL, s.Home, s.Writ, s.Dir = fmt.Sprintf("http://127.0.0.1:%d", doorPort), sandbox.Home, binDir+"/writ", cmp.Or(s.Dir, policy.Workspace)
-		spec.Ports, path = ports(cell), append([]string{binDir}, searchPath(cell, system)...)
+		spec.Ports, path, s.Argv = ports(cell), []string{binDir}, slices.Clone(s.Argv)
+		for _, dir := range searchPath(cell, system) {
+			path = append(path, inside(cell, dir))
+		}
+		for i, word := range s.Argv {
+			if slices.Contains(cell.Own, word) {
+				s.Argv[i] = inside(cell, word)
+			}
+		}
 	} else {
 		l, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
@@ -149,6 +162,14 @@ func (m *Machine) Open(cell Cell, walls bool) (_ *Process, err error) {
 	}
 	p.serve(cell, append(listeners, p.Listeners...))
 	return p, nil
+}
+
+// inside renames a host path that is in the workspace or a mount.
+func inside(cell Cell, host string) string {
+	if cell.View.Holds(workspace.Real(filepath.Dir(host))) || cell.View.Holds(workspace.Real(host)) {
+		return cell.View.Inside(host)
+	}
+	return host
 }
 
 // searchPath returns the folders of our own PATH that the process can see.

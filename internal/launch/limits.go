@@ -26,7 +26,7 @@ func CommandLimits(grants []config.Grants, usual sandbox.Limits) (lowest sandbox
 	return lowest
 }
 
-var defaults = sandbox.Limits{Memory: 4 << 30, Processes: 1024, Disk: 16 << 30, Output: 1 << 30}
+var defaults = sandbox.Limits{Memory: 8 << 30, Processes: 4096, Disk: 16 << 30, Output: 1 << 30}
 
 func limits(r config.Resources, otherwise sandbox.Limits) sandbox.Limits {
 	return sandbox.Limits{CPU: cmp.Or(r.CPU.Time(), otherwise.CPU), Memory: cmp.Or(int64(r.Memory), otherwise.Memory),

@@ -17,14 +17,14 @@ func mounts(cell Cell, p *Process, system *sandbox.System, home, self string) (a
 	var own []sandbox.Mount
 	for i, file := range cell.Own {
 		real := workspace.Real(file)
-		name, err := cell.View.Resolve(real)
+		name := cell.View.Inside(real)
 		switch {
 		case !cell.View.Holds(real) && relinkable(cell.View, file): // the agent could have it lead to any file of the host's
 		case !cell.View.Holds(real) && i == 0:
 			system.ShowProgram(file)
 		case !cell.View.Holds(real):
 			system.Show(file)
-		case err == nil && cell.View.Place(name).Unmatched(config.Read) && !relinkable(cell.View, file):
+		case cell.View.Place(name).Unmatched(config.Read) && !relinkable(cell.View, file):
 			own = append(own, sandbox.Mount{Kind: sandbox.ReadOnly, Source: real, Target: name})
 		}
 	}
@@ -58,8 +58,8 @@ func mounts(cell Cell, p *Process, system *sandbox.System, home, self string) (a
 		if shown(private) && !cell.View.Holds(private) && !slices.ContainsFunc(cell.View.Private, inside) {
 			all = append(all, sandbox.Mount{Kind: sandbox.Mask, Target: private, Guard: true})
 		}
-		if name, err := cell.View.Resolve(private); err == nil {
-			unseen = append(unseen, name)
+		if unseen = append(unseen, cell.View.Names(private)...); !sandbox.Within(private, policy.Workspace) && !sandbox.Within(sandbox.Home, private) {
+			unseen = append(unseen, private)
 		}
 	}
 	return all, unseen

@@ -42,8 +42,8 @@ func (s Servers) Start(ctx context.Context, c *config.Config, name string, stdin
 	for variable, value := range server.Env {
 		cell.Env[variable] = resolve(value)
 	}
-	if cell.Dir = "/tmp"; server.Dir != "" && err == nil {
-		cell.Dir, err = cell.View.Resolve(c.Abs(server.Dir))
+	if cell.Dir = "/tmp"; server.Dir != "" {
+		cell.Dir = cell.View.Inside(c.Abs(server.Dir))
 	}
 	if len(grants.Hosts) > 0 {
 		cell.Web = s.Web(grants)

@@ -53,6 +53,11 @@ func Named(roots []Root, name string) string {
 	if reaches(roots, name) {
 		return name
 	}
+	return OfHost(roots, name)
+}
+
+// OfHost is Named for a clean path that is known to be the host's, which may itself start with /workspace.
+func OfHost(roots []Root, name string) string {
 	for _, root := range slices.Backward(roots) {
 		if sandbox.Within(name, root.Host) {
 			return path.Join(root.At, strings.TrimPrefix(name, root.Host))
@@ -90,11 +95,11 @@ func Files(c *config.Config, resolve func(string) (string, error), grants ...con
 	}
 	b := listBuilder{roots: Roots(c, grants...), resolve: resolve}
 	for _, file := range c.SecretFiles() {
-		b.add(secretRule, Literal(file))
+		b.add(secretRule, Literal(OfHost(b.roots, file)))
 	}
-	b.add(configRule, Literal(c.Path))
+	b.add(configRule, Literal(OfHost(b.roots, c.Path)))
 	for _, pattern := range c.ContractFiles {
-		b.add(configRule, c.Abs(pattern))
+		b.add(configRule, OfHost(b.roots, c.Abs(pattern)))
 	}
 	for _, pattern := range gitControls {
 		if b.add(gitRule, pattern); strings.HasPrefix(pattern, "**") && len(b.roots) > 1 {

@@ -6,6 +6,7 @@ import (
 	"path"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/bmatcuk/doublestar/v4"
 	"pgregory.net/rapid"
@@ -89,6 +90,14 @@ agents:
 	})
 }
 
+func TestTheConfigIsProtectedWhereTheHostHasAWorkspaceFolderToo(t *testing.T) {
+	c := &config.Config{Path: "/workspace/shop/writ.yaml", Workspace: "/workspace/shop"}
+	top := policy.Files(c, nil, config.Grants{Files: []config.FileRule{{Operations: []config.Operation{config.Write}, Paths: []string{"**"}, Mode: config.Allow}}})
+	if top.At("/workspace/writ.yaml").Verdict(config.Write) != action.Deny || top.At("/workspace/shop/writ.yaml").Verdict(config.Write) != action.Allow {
+		t.Error("the config's host path was taken for a path of the agent's")
+	}
+}
+
 func anyPattern() *rapid.Generator[string] {
 	return rapid.Map(rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b", "*", "**", "a*", "{a,b}", ".c"}), 1, 4), func(s []string) string { return strings.Join(s, "/") })
 }
@@ -129,7 +138,7 @@ func FuzzPaths(f *testing.F) {
 		rest, inside := strings.CutPrefix(named, policy.Workspace+"/")
 		got := filesOf(config.FileRule{Operations: []config.Operation{config.Read}, Paths: []string{pattern}, Mode: config.Allow}).At(rest).Verdict(config.Read)
 		plain := pattern == path.Clean(pattern) && !path.IsAbs(pattern) && !strings.HasPrefix(pattern, "..") && !strings.ContainsAny(pattern, `\[{}`) &&
-			!strings.Contains(strings.ReplaceAll("/"+pattern+"/", "/**/", "/"), "**") && !strings.HasSuffix(pattern, "*/**") && strings.ToValidUTF8(pattern+name, "") == pattern+name
+			!strings.Contains(strings.ReplaceAll("/"+pattern+"/", "/**/", "/"), "**") && !strings.HasSuffix(pattern, "*/**") && utf8.ValidString(pattern+" "+name)
 		if want, err := doublestar.Match(pattern, rest); inside && plain && err == nil && want != (got == action.Allow) {
 			t.Fatalf("%q on %q: got %v", pattern, rest, got)
 		}

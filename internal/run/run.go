@@ -148,7 +148,7 @@ func (r *Runner) watch(ctx context.Context, run *gate.Run, agent launch.Agent, p
 func (r *Runner) narrowed(agent launch.Agent, run *gate.Run) bool {
 	judge := run.Judge()
 	then := r.Machine.View(agent.Config, agent.Grants...).Plan(agent.Access)
-	now := r.Machine.View(agent.Config, slices.Concat(agent.Grants, judge.Grants())...).Plan(min(agent.Access, judge.Direct()))
+	now := r.Machine.ViewOf(agent.Config, judge).Plan(min(agent.Access, judge.Direct()))
 	return !slices.Equal(then.Mounts, now.Mounts)
 }
 

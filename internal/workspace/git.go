@@ -3,12 +3,12 @@ package workspace
 import (
 	"io"
 	"os"
-	"path"
 	"path/filepath"
 	"strings"
 	"syscall"
 
 	"github.com/writ/writ/internal/policy"
+	"github.com/writ/writ/internal/sandbox"
 )
 
 // readSmall returns the start of a file, or "". The agent may have put a pipe there.
@@ -41,7 +41,7 @@ func (v *View) sharedGitDir() string {
 		return ""
 	}
 	own = Real(from(v.Dir(), own))
-	if v.Holds(own) || filepath.Base(filepath.Dir(own)) != "worktrees" || Real(from(own, readSmall(filepath.Join(own, "gitdir")))) != pointer {
+	if v.Holds(own) || sandbox.Within(own, policy.Workspace) || filepath.Base(filepath.Dir(own)) != "worktrees" || Real(from(own, readSmall(filepath.Join(own, "gitdir")))) != pointer {
 		return ""
 	}
 	return filepath.Dir(filepath.Dir(own))
@@ -66,18 +66,16 @@ func (v *View) gitHooks() (names []string) {
 		switch {
 		case strings.HasPrefix(key, "["):
 			section = key
-		case key == "hookspath" && path.Base(value) == "_": // husky's stubs run the scripts beside their folder
-			add(path.Dir(value))
-		case key == "hookspath":
-			add(value)
+		case key == "hookspath": // husky's stubs, in a folder called _, run the scripts beside it
+			add(v.Inside(from(v.Dir(), strings.TrimSuffix(value, "/_"))))
 		case key == "path" && strings.HasPrefix(section, "[include"):
-			add(from(dir, value))
+			add(v.Inside(from(dir, value)))
 		}
 	}
 	hooks, _ := os.ReadDir(filepath.Join(dir, "hooks"))
 	for _, hook := range hooks {
 		if hook.Type() == os.ModeSymlink {
-			add(Real(filepath.Join(dir, "hooks", hook.Name())))
+			add(v.Inside(Real(filepath.Join(dir, "hooks", hook.Name()))))
 		}
 	}
 	return names

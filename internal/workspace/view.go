@@ -91,6 +91,11 @@ func (v *View) Names(host string) (names []string) {
 	return names
 }
 
+// Inside returns the name that a sandbox has for a host path, if it shows it.
+func (v *View) Inside(host string) string {
+	return policy.OfHost(v.roots, filepath.Join(Real(filepath.Dir(host)), filepath.Base(host)))
+}
+
 // MayWrite reports whether the rules let an agent write a host path, with or without asking.
 func (v *View) MayWrite(host string) bool {
 	return v.Holds(host) && slices.ContainsFunc(v.Names(host), func(name string) bool { return v.Place(name).Verdict(config.Write) != action.Deny })

@@ -33,7 +33,7 @@ type Tool struct {
 
 // Prepare returns a call to the tool.
 func (t *Tool) Prepare(run *gate.Run) *gate.Call {
-	view := func() *workspace.View { return t.Machine.View(run.Lineage()[0].Policy.Config, run.Judge().Grants()...) }
+	view := func() *workspace.View { return t.Machine.ViewOf(run.Lineage()[0].Policy.Config, run.Judge()) }
 	return &gate.Call{
 		Action: action.Action{Resolve: workspace.Resolver(view)},
 		Do: func(ctx context.Context, d gate.Dispatch) action.Result {
@@ -51,8 +51,10 @@ func (t *Tool) run(ctx context.Context, run *gate.Run, view *workspace.View, d g
 	args, _ := rawjson.Parse(d.Args) // they have passed the schema
 	out := launch.NewTranscript()
 	cell := launch.Cell{View: view, Access: run.Judge().Access(d.Decision), Limits: launch.CommandLimits(view.Grants, usual), TrustedPath: true,
-		// Not the agent's own home, where it could leave a .gitconfig that makes an allowed command run another.
-		Owner: []string{run.Agent() + ".exec", run.Person(), run.Scene("tenant")}, Stdout: out, Stderr: out}
+		Stdout: out, Stderr: out}
+	// A home is shared only by commands of one risk. Otherwise the agent, or a command
+	// that needs no approval, could leave a .gitconfig that makes another run something else.
+	cell.Owner = []string{run.Agent() + ".exec", string(d.Decision.Risk), run.Person(), run.Scene("tenant")}
 	cell.Argv = []string{"bash", "--noprofile", "--norc", "-c", "--", args.String("command")}
 	if len(view.Grants[0].Hosts) > 0 {
 		cell.Web, cell.Token = t.Web, run.Token().Reveal()

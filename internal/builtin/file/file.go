@@ -82,7 +82,7 @@ func (t *Tools) Register(register func(string, func(*gate.Run) *gate.Call)) {
 }
 
 func (t *Tools) view(run *gate.Run) *workspace.View {
-	return t.Machine.View(run.Lineage()[0].Policy.Config, run.Judge().Grants()...)
+	return t.Machine.ViewOf(run.Lineage()[0].Policy.Config, run.Judge())
 }
 
 func (t *Tools) job(run *gate.Run, d *policy.Decision) *job {

@@ -167,9 +167,15 @@ func (t *turn) decide(script Script) {
 	}
 }
 
+// endsInsideWord keeps Edit from finding NotebookEdit.
+func endsInsideWord(name, suffix string) bool {
+	before := strings.TrimSuffix(name, suffix)
+	return before != "" && !strings.ContainsAny(before[len(before)-1:], "_-.")
+}
+
 func (t *turn) find(suffix, namespace string, tools []item) {
 	for _, tool := range tools {
-		if name := cmp.Or(tool.Function, &tool).Name; tool.Tools == nil && strings.HasSuffix(name, suffix) {
+		if name := cmp.Or(tool.Function, &tool).Name; tool.Tools == nil && strings.HasSuffix(name, suffix) && !endsInsideWord(name, suffix) {
 			t.namespace, t.name = namespace, name
 		}
 		t.find(suffix, tool.Name, tool.Tools)
