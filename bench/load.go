@@ -129,7 +129,9 @@ func (t *target) measure(l load, d time.Duration) sample {
 	return sample{(t.cpu() - cpu) / time.Duration(len(latencies)), median(latencies), float64(len(latencies)) / time.Since(start).Seconds()}
 }
 
-func (t *target) proc(name string) string { return string(must(os.ReadFile(fmt.Sprintf("/proc/%d/%s", t.pid, name)))) }
+func (t *target) proc(name string) string {
+	return string(must(os.ReadFile(fmt.Sprintf("/proc/%d/%s", t.pid, name))))
+}
 
 // cpu is the process's user and system time, which Linux counts in hundredths of a second.
 func (t *target) cpu() time.Duration {

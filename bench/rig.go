@@ -124,7 +124,9 @@ func (p *project) run(args ...string) []byte {
 	return out
 }
 
-func (p *project) grant(agent string) string { return must(rawjson.Parse(p.run("grant", agent))).String("token") }
+func (p *project) grant(agent string) string {
+	return must(rawjson.Parse(p.run("grant", agent))).String("token")
+}
 
 // serve starts a node, with one run.
 func (p *project) serve(name string) *target {

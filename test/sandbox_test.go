@@ -23,7 +23,9 @@ import (
 	"github.com/writ/writ/internal/testbed"
 )
 
-func runIn(exit testbed.Exit) string { return regexp.MustCompile(`r-[0-9a-f]{16}`).FindString(exit.Stderr) }
+func runIn(exit testbed.Exit) string {
+	return regexp.MustCompile(`r-[0-9a-f]{16}`).FindString(exit.Stderr)
+}
 
 // unasked starts a listener, and fails the test if anything reaches it.
 func unasked(t *testing.T) *httptest.Server {

@@ -76,7 +76,9 @@ agents:
 func TestWebFetch(t *testing.T) {
 	t.Parallel()
 	other := unasked(t)
-	plain := serveWeb(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprintf(w, "plain got [%s]", r.Header.Get("Authorization")) })
+	plain := serveWeb(t, func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintf(w, "plain got [%s]", r.Header.Get("Authorization"))
+	})
 	site := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if to := map[string]string{"/moved": "/page", "/away": other.URL, "/plain": "http://" + plain, "/loop": "/loop"}[r.URL.Path]; to != "" {
 			http.Redirect(w, r, to, http.StatusFound)
