@@ -131,7 +131,7 @@ func (g *Gate) vote(tx *store.Tx, p *policy.Policy, a *Approval, by identity.Act
 	if err != nil {
 		return err
 	}
-	vote := Vote{by, answer.Decision, tx.Now}
+	vote, waited := Vote{by, answer.Decision, tx.Now}, a.State == Waiting
 	a.Message = clipTo(g.Vault.Redact(answer.Message), 64<<10)
 	switch answer.Decision {
 	case config.Reject:
@@ -142,6 +142,9 @@ func (g *Gate) vote(tx *store.Tx, p *policy.Policy, a *Approval, by identity.Act
 		if a.Votes = append(a.Votes, vote); len(a.Lacking(p)) == 0 {
 			a.State = Approved
 		}
+	}
+	if waited && a.State != Waiting {
+		tx.Tally(a.Tenant, store.Tally{Decided: 1, Waited: tx.Now.Sub(a.Created)})
 	}
 	approvals.Put(tx, a)
 	e.Actor, e.Identified, e.Verdict, e.Outcome = by.Name, by.How(), string(answer.Decision), string(a.State)

@@ -54,6 +54,7 @@ func (tx *Tx) Append(e ledger.Event) int64 {
 			tx.index = append(tx.index, term, blockOf(e.Seq))
 		}
 	}
+	tx.tallyEvent(&e)
 	if isNotice(&e) {
 		tx.head.notice = e.Seq
 	}

@@ -208,6 +208,8 @@ type writer struct {
 	cache    *cache
 	unsigned bool
 	signedAt time.Time
+	// unsaved is what committed transactions have tallied since this node last signed.
+	unsaved tallies
 }
 
 // reset drops the connection, which rolls back, and all that was learnt through it.
@@ -280,6 +282,9 @@ func (w *writer) commit(tx *Tx) error {
 	if noticed || time.Since(w.signedAt) >= signEvery && tx.head.tree.Size > tx.startSize {
 		tx.Sign()
 	}
+	if tx.head.signed == tx.head.tree.Size {
+		tx.saveTallies(w.unsaved)
+	}
 	if tx.err != nil {
 		return tx.err
 	} else if tx.changes == 0 {
@@ -295,7 +300,11 @@ func (w *writer) commit(tx *Tx) error {
 		return tx.err
 	}
 	if w.unsigned = tx.head.signed < tx.head.tree.Size; !w.unsigned {
-		w.signedAt = time.Now()
+		w.signedAt, w.unsaved = time.Now(), nil
+	} else {
+		for key, t := range tx.tallies {
+			w.unsaved.add(key, t)
+		}
 	}
 	w.changed.fire()
 	if noticed {

@@ -11,7 +11,8 @@ import (
 // tables lists what a copy takes, with each column's type: integer, text or blob. The head comes last.
 var tables = [][2]string{
 	{"events", "ibt"}, {"event_index", "ii"}, {"tree", "ib"}, {"checkpoints", "it"}, {"evidence", "iit"}, {"erasures", "ii"},
-	{"runs", "tittttttittt"}, {"counters", "tt"}, {"nodes", "ti"}, {"flights", "itt"}, {"records", "ttitttit"}, {"head", "iibttiiiit"},
+	{"runs", "tittttttittt"}, {"counters", "tt"}, {"tallies", "tiiiiii"},
+	{"nodes", "ti"}, {"flights", "itt"}, {"records", "ttitttit"}, {"head", "iibttiiiit"},
 }
 
 // moved stands in the head of a store that has been moved, in place of its key.

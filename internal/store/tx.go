@@ -30,6 +30,7 @@ type Tx struct {
 	dirtyCounters                            []string
 	dirtyFlights                             []*flightGroup
 	newFlights                               *flightGroup
+	tallies                                  tallies
 }
 
 // A cache is what the writer knows without asking. It holds for as long as no

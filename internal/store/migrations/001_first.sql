@@ -54,6 +54,18 @@ CREATE INDEX runs_by_expiry ON runs (status, expires);
 
 CREATE TABLE counters (id TEXT PRIMARY KEY, doc TEXT NOT NULL);
 
+-- Sums by the hour, for charts. The tenant '' is the whole store.
+CREATE TABLE tallies (
+  tenant   TEXT NOT NULL,
+  hour     INTEGER NOT NULL, -- since 1970
+  calls    INTEGER NOT NULL,
+  refusals INTEGER NOT NULL,
+  spend    INTEGER NOT NULL, -- billionths of a dollar
+  decided  INTEGER NOT NULL,
+  waited   INTEGER NOT NULL, -- milliseconds
+  PRIMARY KEY (tenant, hour)
+) WITHOUT ROWID;
+
 CREATE TABLE nodes (id TEXT PRIMARY KEY, expires INTEGER NOT NULL);
 
 -- The actions of one commit that have started and not finished.
