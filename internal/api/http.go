@@ -32,19 +32,30 @@ func (s *Service) Mount(mux *http.ServeMux, authenticate func(*http.Request) (id
 			if err == nil {
 				body, err = e.serve(r.Context(), Client{Service: s, Actor: actor}, body)
 			}
-			w.Header().Set("Content-Type", "application/json")
-			w.Header().Set("Cache-Control", "no-store")
-			w.Header().Set("X-Content-Type-Options", "nosniff")
 			if err != nil {
-				if Status(err) == http.StatusUnauthorized {
-					w.Header().Set("WWW-Authenticate", "Bearer")
-				}
-				w.WriteHeader(Status(err))
-				body = rawjson.Marshal(Error{Status(err), s.Gate.Vault.Redact(err.Error())})
+				Fail(w, &Error{Status(err), s.Gate.Vault.Redact(err.Error())})
+			} else {
+				reply(w, http.StatusOK, body)
 			}
-			_, _ = w.Write(append(body, '\n'))
 		})
 	}
+}
+
+// Fail answers a request with an error, as the API does.
+func Fail(w http.ResponseWriter, err error) {
+	status := Status(err)
+	if status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	reply(w, status, rawjson.Marshal(Error{status, err.Error()}))
+}
+
+func reply(w http.ResponseWriter, status int, body []byte) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	_, _ = w.Write(append(body, '\n'))
 }
 
 // InPath reports whether a field of the input is a part of the endpoint's path.

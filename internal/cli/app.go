@@ -31,6 +31,8 @@ type app struct {
 	toolsOnly bool
 	// node is nil until a command opens the store. Main closes it.
 	node *node.Node
+	// link is nil until a command connects to the node that --server names.
+	link *api.Remote
 }
 
 // configFile returns the path of writ.yaml.
@@ -101,6 +103,10 @@ func (a *app) actor() (identity.Actor, error) {
 
 // client returns the person and the node that operations go through.
 func (a *app) client(ctx context.Context) (api.Client, error) {
+	if a.remote() != "" {
+		remote, err := a.connect()
+		return api.Client{Remote: remote}, err
+	}
 	n, err := a.open(ctx)
 	if err != nil {
 		return api.Client{}, err

@@ -46,13 +46,19 @@ func (a *app) serveCommand() *cobra.Command {
 	var (
 		serving                            node.Serving
 		listen, metrics, format, verbosity string
+		certFile, keyFile                  string
 	)
 	cmd := &cobra.Command{
 		Use: "serve", GroupID: running, Args: cobra.NoArgs,
-		Short: "Serve the doors to agents that run elsewhere",
+		Short: "Serve the doors to agents that run elsewhere, and the API and console to people",
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if a.remote() != "" {
 				return usagef("serve runs a node here; leave out --server")
+			}
+			if certFile != "" {
+				if serving.TLS, err = node.LoadCertificate(certFile, keyFile); err != nil {
+					return usagef("--tls-cert and --tls-key: %v", err)
+				}
 			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
@@ -73,12 +79,15 @@ func (a *app) serveCommand() *cobra.Command {
 			if os.Getenv("GOGC") == "" {
 				debug.SetGCPercent(400) // the live heap is a few MiB, so the default would collect many times a second
 			}
-			a.notef("listening on http://%s", serving.Listener.Addr())
+			a.notef("listening on %s", serving.URL())
 			return a.node.Serve(ctx, serving)
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&listen, "listen", "127.0.0.1:7400", "the `address` to listen on")
+	flags.StringVar(&certFile, "tls-cert", "", "serve HTTPS with the certificate chain in this PEM `file`, which is read again when it changes")
+	flags.StringVar(&keyFile, "tls-key", "", "the PEM `file` of that certificate's private key")
+	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	flags.StringVar(&metrics, "metrics-listen", "", "also serve /metrics, /healthz and /readyz on this `address`")
 	flags.IntVar(&serving.MaxConnections, "max-connections", 4096, "the most connections at once")
 	flags.DurationVar(&serving.Drain, "drain", 30*time.Second, "how long calls in flight get to finish after SIGTERM")

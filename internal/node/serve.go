@@ -20,6 +20,8 @@ import (
 // Serving says how a node serves.
 type Serving struct {
 	Listener net.Listener
+	// TLS, if not nil, is the certificate that Listener presents.
+	TLS *Certificate
 	// Metrics, if not nil, serves /metrics, /healthz and /readyz to whoever reaches it.
 	Metrics net.Listener
 	// MaxConnections bounds the connections to Listener.
@@ -34,6 +36,16 @@ func (s Serving) loopback() bool {
 	return ok && addr.IP.IsLoopback()
 }
 
+func (s Serving) scheme() string {
+	if s.TLS != nil {
+		return "https"
+	}
+	return "http"
+}
+
+// URL returns the listener's own address.
+func (s Serving) URL() string { return s.scheme() + "://" + s.Listener.Addr().String() }
+
 func newServer(handler http.Handler) *http.Server {
 	return &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, ReadTimeout: slowClient, IdleTimeout: 2 * time.Minute,
 		MaxHeaderBytes: 64 << 10, ConnContext: withGuest, ErrorLog: slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug)}
@@ -45,6 +57,10 @@ func (n *Node) Serve(ctx context.Context, s Serving) error {
 	if err == nil {
 		err = n.Gate.Start(ctx)
 	}
+	if err != nil {
+		return err
+	}
+	forPeople, err := n.servePeople(s)
 	if err != nil {
 		return err
 	}
@@ -62,6 +78,7 @@ func (n *Node) Serve(ctx context.Context, s Serving) error {
 	for _, path := range []string{"/mcp", "/mcp/", "/v1/"} {
 		mux.Handle(path, n.Doors)
 	}
+	mux.Handle("/", forPeople)
 	mux.Handle("/healthz", operators)
 	mux.Handle("/readyz", operators)
 	if s.loopback() {
@@ -74,7 +91,7 @@ func (n *Node) Serve(ctx context.Context, s Serving) error {
 	}))
 	server.RegisterOnShutdown(n.Tools.EndStreams)
 	failed := make(chan error, 2)
-	go func() { failed <- server.Serve(keeper) }()
+	go func() { failed <- server.Serve(s.TLS.wrap(keeper)) }()
 	if s.Metrics != nil {
 		side := newServer(operators)
 		defer side.Close()

@@ -52,7 +52,7 @@ func ReadKey(path string) (*Key, error) {
 func CreateKey(path string) (*Key, error) {
 	seed := make([]byte, sha256.Size)
 	rand.Read(seed)
-	if err := placeKey(path, pem.EncodeToMemory(&pem.Block{Type: keyBlock, Bytes: seed})); err != nil {
+	if err := Place(path, pem.EncodeToMemory(&pem.Block{Type: keyBlock, Bytes: seed})); err != nil {
 		return nil, err
 	}
 	return ReadKey(path)
@@ -62,7 +62,7 @@ func CreateKey(path string) (*Key, error) {
 func CopyKey(from, to string) error {
 	key, err := os.ReadFile(from)
 	if err == nil {
-		err = placeKey(to, key)
+		err = Place(to, key)
 	}
 	if placed, _ := os.ReadFile(to); err == nil && !bytes.Equal(placed, key) {
 		return fmt.Errorf("%s is another store's key; give a new state folder", to)
@@ -70,11 +70,11 @@ func CopyKey(from, to string) error {
 	return err
 }
 
-// placeKey writes a key file durably, unless one is there.
-func placeKey(path string, content []byte) error {
+// Place writes a file that only its owner can read, durably, unless one is there.
+func Place(path string, content []byte) error {
 	tmp, err := os.CreateTemp(filepath.Dir(path), ".key-*")
 	if err != nil {
-		return fmt.Errorf("creating the store's key: %w", err)
+		return fmt.Errorf("creating %s: %w", path, err)
 	}
 	defer os.Remove(tmp.Name())
 	_, err = tmp.Write(content)
