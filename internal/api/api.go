@@ -27,6 +27,8 @@ type Service struct {
 	// Vet, if not nil, finds the problems of a config that only the file system shows.
 	// No server is started from a config that has any.
 	Vet func(*config.Config) config.Problems
+	// Detach runs an agent or a workflow on this node, and returns the run's id without waiting for its end.
+	Detach func(context.Context, gate.Application) (string, error)
 	// Resolver, if not nil, gives explain the same view of paths that the doors have.
 	Resolver func(*config.Config, ...config.Grants) func(path string) (string, error)
 }

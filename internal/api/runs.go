@@ -104,9 +104,19 @@ type Granted struct {
 
 // StartRun accepts a mandate.
 var StartRun = define("POST /runs", Member, "Accept a mandate for an agent, and return its token.", func(c *call, g Grant) (Granted, error) {
-	return c.grant(gate.Application{Launch: gate.Launch{Input: g.Input},
-		Application: policy.Application{Actor: c.actor, Agent: g.Agent, Scene: g.Scene, Basis: mandate.Basis{Ground: mandate.Command, Of: "grant"}}})
+	return c.grant(c.application(g, "grant"))
 })
+
+// Launch runs an agent or a workflow in this node's own sandbox.
+var Launch = define("POST /launch", Member, "Run an agent or a workflow on this node, without waiting. Its receipt will have its output.", func(c *call, g Grant) (RunID, error) {
+	id, err := c.Detach(c, c.application(g, "run"))
+	return RunID{id}, err
+})
+
+func (c *call) application(g Grant, command string) gate.Application {
+	return gate.Application{Launch: gate.Launch{Input: g.Input},
+		Application: policy.Application{Actor: c.actor, Agent: g.Agent, Scene: g.Scene, Basis: mandate.Basis{Ground: mandate.Command, Of: command}}}
+}
 
 func (c *call) grant(app gate.Application) (Granted, error) {
 	run, err := c.Gate.Accept(c, app)

@@ -169,11 +169,12 @@ func replayApproval(events []ledger.Event) (story, check string, sound bool) {
 	approved, starts, as := "", 0, true
 	for _, e := range events {
 		steps = append(steps, describe(e))
-		if e.Type == ledger.ApprovalDecided || e.Type == ledger.ActionHeld {
+		switch e.Type {
+		case ledger.ApprovalDecided, ledger.ActionHeld:
 			if approved = ""; e.Outcome == "approved" {
 				approved = e.Input
 			}
-		} else if e.Type == ledger.ActionStarted {
+		case ledger.ActionStarted:
 			starts, as = starts+1, as && e.Input == approved
 		}
 	}
@@ -249,9 +250,10 @@ func (k *packer) drills() *Part {
 		p.row(kind, run, record)
 	}
 	for _, e := range k.events {
-		if e.Type == ledger.RunStopped {
+		switch e.Type {
+		case ledger.RunStopped:
 			drill("stop", e.Run, describe(e))
-		} else if e.Type == ledger.AutonomyChanged {
+		case ledger.AutonomyChanged:
 			drill("demotion", e.Run, fmt.Sprintf("#%d %s to %s: %s", e.Seq, e.Note, e.Outcome, e.Reason))
 		}
 	}

@@ -3,6 +3,7 @@ package audit
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -43,6 +44,17 @@ type Receipt struct {
 	// Changed counts the files that changed without passing a door. Changes, which is evidence, lists them.
 	Changed string          `json:"changed,omitzero"`
 	Changes []ledger.Change `json:"changes,omitzero"`
+	// Artifacts are the outputs of a workflow's steps, or of an agent that nobody was watching.
+	Artifacts []Artifact `json:"artifacts,omitzero"`
+}
+
+// An Artifact is what an agent wrote. It is the agent's own account, and no evidence of what it did.
+type Artifact struct {
+	Step    string `json:"step,omitzero"`
+	Run     string `json:"run,omitzero"`
+	Outcome string `json:"outcome,omitzero"`
+	// Text is absent from a bundle, and once its retention has ended.
+	Text string `json:"text,omitzero"`
 }
 
 // The outcomes of a line that are not an action.Outcome.
@@ -123,7 +135,11 @@ func newBuilder(evidence func(int64) (ledger.Evidence, error)) *builder {
 
 func (b *builder) add(e ledger.Event) error {
 	b.Events++
-	b.Labels = append(b.Labels, e.Labels...)
+	for _, label := range e.Labels {
+		if !slices.Contains(b.Labels, label) {
+			b.Labels = append(b.Labels, label)
+		}
+	}
 	b.addUsage(e.Usage)
 	switch e.Type {
 	case ledger.RunStarted:
@@ -136,6 +152,10 @@ func (b *builder) add(e ledger.Event) error {
 	case ledger.RunChanged:
 		evidence, err := b.evidence(e.Seq)
 		b.Changed, b.Changes = e.Note, evidence.Changes
+		return err
+	case ledger.RunOutput:
+		evidence, err := b.evidence(e.Seq)
+		b.Artifacts = append(b.Artifacts, Artifact{e.Tool, e.Child, e.Outcome, evidence.Artifact})
 		return err
 	case ledger.RunFinished:
 		b.Status, b.Reason, b.Finished = store.Status(e.Outcome), e.Reason, e.Time

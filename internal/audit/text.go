@@ -72,6 +72,17 @@ func (r *Receipt) Print(w io.Writer) {
 		fmt.Fprintf(w, "  and %d more %s; see `writ investigate --run %s`\n", r.More[outcome], display.Line(outcome), m.Run)
 	}
 	r.printChanges(w)
+	r.printArtifacts(w)
+}
+
+func (r *Receipt) printArtifacts(w io.Writer) {
+	if len(r.Artifacts) > 0 {
+		fmt.Fprintf(w, "\n  output, which is the agents' own account and not evidence (whole with --json):\n")
+	}
+	for _, a := range r.Artifacts {
+		label := cmp.Or(strings.TrimSpace(a.Step+" "+a.Outcome), r.Mandate.Agent)
+		fmt.Fprintf(w, "    %s: %s\n", display.Line(label), display.Line(display.Clip(strings.TrimSpace(a.Text), 80)))
+	}
 }
 
 func (r *Receipt) printChanges(w io.Writer) {

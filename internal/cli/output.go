@@ -2,7 +2,9 @@ package cli
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"text/tabwriter"
@@ -95,7 +97,7 @@ func (a *app) confirm(question string) bool {
 }
 
 // progress returns what shows how far a long command is, on a terminal, and what clears that line.
-func (a *app) progress(what string) (report func(done, total int64), clear func()) {
+func (a *app) progress(what string) (report func(done, total int64), erase func()) {
 	if !isTerminal(a.stderr) {
 		return nil, func() {}
 	}
@@ -108,11 +110,14 @@ func (a *app) progress(what string) (report func(done, total int64), clear func(
 	}, func() { fmt.Fprint(a.stderr, "\r\x1b[K") }
 }
 
+// asText reads UTF-8, or what a byte order mark says.
+func asText(r io.Reader) io.Reader { return transform.NewReader(r, unicode.BOMOverride(transform.Nop)) }
+
 // readText reads a small text file, however it was saved.
 func readText(path string) (string, error) {
 	data, err := os.ReadFile(path)
 	if err == nil {
-		data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+		data, err = io.ReadAll(asText(bytes.NewReader(data)))
 	}
 	if err != nil {
 		return "", usagef("%v", err)

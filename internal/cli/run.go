@@ -2,32 +2,29 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
 
 	"github.com/writ/writ/internal/api"
 	"github.com/writ/writ/internal/gate"
-	"github.com/writ/writ/internal/launch"
 	"github.com/writ/writ/internal/ledger"
 	"github.com/writ/writ/internal/mandate"
 	"github.com/writ/writ/internal/policy"
 	"github.com/writ/writ/internal/run"
-	"github.com/writ/writ/internal/store"
 )
 
 func (a *app) runCommands() []*cobra.Command {
-	return []*cobra.Command{a.runCommand(), a.retryCommand(), a.doctorCommand(), a.hookCommand()}
+	return []*cobra.Command{a.runCommand(), a.retryCommand(), a.publishCommand(), a.doctorCommand(), a.hookCommand()}
 }
 
 func (a *app) runCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "run AGENT [-- COMMAND…]", GroupID: running,
-		Short: "Run an agent in the sandbox, under a new mandate",
+		Use: "run AGENT|WORKFLOW [-- COMMAND…]", GroupID: running,
+		Short: "Run an agent or a workflow in the sandbox, under a new mandate",
 		Long: "Run passes on the agent's standard output and exit status, and prints the receipt to standard error.\n" +
 			"A command after -- runs in place of the agent's own, with the same grants.",
 		Example: "  writ run helper --input 'Refund order 1042' --task T-17\n  writ run coder -- bash",
@@ -71,7 +68,7 @@ func (a *app) retryCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		app, err := a.again(cmd.Context(), client, args[0])
+		app, err := client.Service.Again(cmd.Context(), client.Actor, args[0])
 		if err != nil {
 			return err
 		}
@@ -98,58 +95,10 @@ func (a *app) readyToRun(ctx context.Context, walls string) (api.Client, error) 
 	return client, err
 }
 
-// again returns the application that repeats a run.
-func (a *app) again(ctx context.Context, client api.Client, id string) (app gate.Application, err error) {
-	receipt, err := api.Receipt.Call(ctx, client, api.RunID{ID: id})
-	if err != nil {
-		return app, err
-	}
-	terms, r := receipt.Mandate, a.node.Store.Read(ctx)
-	row, err := r.Run(terms.Run)
-	if err != nil {
-		return app, err
-	}
-	switch basis := terms.Basis; {
-	case !receipt.Verified:
-		return app, fmt.Errorf("%w: the record of %s does not verify: %s", gate.ErrConflict, terms.Run, receipt.Fault)
-	case row.Status == store.Running:
-		return app, fmt.Errorf("%w: %s is still running; `writ stop %[2]s` ends it", gate.ErrConflict, terms.Run)
-	case terms.Parent != "":
-		return app, fmt.Errorf("%w: %s ran within its parent's mandate; retry %s", gate.ErrConflict, terms.Run, terms.Parent)
-	case basis.Ground != mandate.Retry && basis != mandate.Basis{Ground: mandate.Command, Of: "run"}:
-		return app, fmt.Errorf("%w: %s was not started by `writ run`, so it has no program to run again; `writ grant %s` gives a new mandate",
-			gate.ErrConflict, terms.Run, terms.Agent)
-	}
-	app.Application = policy.Application{Actor: client.Actor, Agent: terms.Agent, Scene: terms.Scene, Basis: mandate.Basis{Ground: mandate.Retry, Of: terms.Run}}
-	started, err := r.Event(row.Seq)
-	if err != nil || started.Input == "" {
-		return app, err
-	}
-	evidence, err := r.Evidence(row.Seq)
-	if err == nil && !a.recorded(evidence, started, &app.Launch) {
-		err = fmt.Errorf("%w: the input or command of %s is no longer kept as it was given; use `writ run %s`", gate.ErrConflict, terms.Run, terms.Agent)
-	}
-	return app, err
-}
-
-// recorded reads a launch, and reports whether it is the one that the run started with.
-func (a *app) recorded(evidence ledger.Evidence, started ledger.Event, l *gate.Launch) bool {
-	return json.Unmarshal(evidence.Arguments, l) == nil && a.node.Gate.DigestLaunch(*l) == started.Input
-}
-
 // run accepts a mandate, runs its agent to the end, and prints the receipt.
 func (a *app) run(ctx context.Context, app gate.Application) error {
 	n := a.node
-	c := n.Gate.Policy().Config
-	if _, known := c.Agents[app.Agent]; known {
-		if err := (launch.Agent{Config: c, Name: app.Agent, Input: app.Launch.Input, Command: app.Launch.Command}).Check(); err != nil {
-			return usagef("%v", err)
-		}
-	}
-	if problems := n.API.Vet(c); len(problems) > 0 { // files may have moved since the policy was applied
-		return problems
-	}
-	a.warn(c.Resolve(n.Vault))
+	a.warn(n.Gate.Policy().Config.Resolve(n.Vault))
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer signal.Stop(signals)
@@ -157,13 +106,14 @@ func (a *app) run(ctx context.Context, app gate.Application) error {
 	if err := n.Gate.Start(ctx); err != nil {
 		return err
 	}
-	app.Bound = true
-	accepted, err := n.Gate.Accept(ctx, app)
+	accepted, err := n.Runner.Accept(ctx, app)
 	if err != nil {
 		return err
 	}
+	_, isWorkflow := n.Gate.Policy().Config.Workflows[app.Agent]
+	quiet := isTerminal(a.stdout) && !isWorkflow // the agent may be drawing on it
 	n.Gate.Listen(func(e ledger.Event) {
-		if e.Type == ledger.ActionHeld && e.Run == accepted.Run() && !isTerminal(a.stdout) {
+		if e.Type == ledger.ActionHeld && !quiet && n.Gate.Within(e.Run, accepted.Run()) {
 			go a.notef("writ: %s waits for a person; see `writ approvals`, then `writ approve %s`", e.Tool, e.Approval)
 		}
 	})
@@ -171,6 +121,7 @@ func (a *app) run(ctx context.Context, app gate.Application) error {
 	if err != nil {
 		return err
 	}
+	n.Gate.Settle(10 * time.Second) // its children are being killed, and the receipt should say so
 	if err = a.printReceipt(ctx, a.stderr, accepted.Run()); exit.Status != 0 {
 		return exitStatus(exit.Status)
 	} else if err == nil && exit.Limit != "" {

@@ -63,7 +63,7 @@ func (a *app) storeCommand() *cobra.Command {
 
 type transfer func(from *store.Store, ctx context.Context, to *store.Store, progress func(done, total int64)) error
 
-func (a *app) copyStore(ctx context.Context, from, to store.Options, copy transfer) (err error) {
+func (a *app) copyStore(ctx context.Context, from, to store.Options, move transfer) (err error) {
 	if from.Database == "" && !exists(filepath.Join(from.Dir, store.SQLiteFile)) {
 		return usagef("there is no store in %s", from.Dir)
 	}
@@ -84,7 +84,7 @@ func (a *app) copyStore(ctx context.Context, from, to store.Options, copy transf
 	}
 	defer func() { err = errors.Join(err, target.Close()) }()
 	progress, done := a.progress("copying")
-	err = copy(source, ctx, target, progress)
+	err = move(source, ctx, target, progress)
 	if done(); err != nil {
 		return err
 	}

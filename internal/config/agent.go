@@ -129,6 +129,8 @@ type RunLimits struct {
 	Approvals   int64          `json:"approvals,omitzero" doc:"Requests waiting for people at once. The default is 100."`
 	Refusals    int64          `json:"refusals,omitzero" doc:"Refusals after which the run is stopped. The default is 10000."`
 	Depth       int            `json:"depth,omitzero" doc:"Generations of children. The default is 3."`
+	Children    int64          `json:"children,omitzero" doc:"Runs below this one, in all. The default is 100."`
+	Parallel    int64          `json:"parallel,omitzero" doc:"Runs below this one at once. The default is 8."`
 	Resources
 	Command CommandLimits `json:"command,omitzero" doc:"Limits on each exec command and each code_run. By default they are the agent's own, but for time and output."`
 }
@@ -161,6 +163,6 @@ type Step struct {
 	Name      string `json:"name" required:"true" doc:"The step's name."`
 	Agent     string `json:"agent" required:"true" doc:"The agent that does it."`
 	OnFailure string `json:"on_failure,omitzero" doc:"The step to go back to when this one fails."`
-	Tries     int    `json:"tries,omitzero" doc:"How often it may run. The default is 1, or 2 with on_failure."`
+	Tries     int    `json:"tries,omitzero" doc:"How often it may fail before the workflow does. The default is 1, or 2 with on_failure."`
 	Review    string `json:"review,omitzero" doc:"A role that must approve its output."`
 }

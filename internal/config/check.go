@@ -20,6 +20,9 @@ const (
 // safeName is what every model provider accepts in a tool's name.
 var safeName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$`)
 
+// IsTopic reports whether a topic may have the name.
+func IsTopic(name string) bool { return safeName.MatchString(strings.ReplaceAll(name, ".", "_")) }
+
 // Names returns a map's keys in order.
 func Names[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
@@ -133,6 +136,13 @@ func (c *Config) checkAgent(r *Report, name string, a Agent) {
 		server, _, _ := strings.Cut(grant, ":")
 		r.Known(key.At("resources", i), "server", Names(c.Servers), server)
 	}
+	for kind, topics := range map[string][]string{"subscribe": a.Subscribe, "publish": a.Publish} {
+		for i, topic := range topics {
+			if !IsTopic(strings.ReplaceAll(topic, "*", "x")) {
+				r.Add(key.At(kind, i), "a topic may have up to 64 letters, digits, dots, _ and -")
+			}
+		}
+	}
 	if negative(a.Limits.USD) {
 		r.Add(key.At("limits", "usd"), "a limit cannot be negative")
 	}
@@ -156,6 +166,9 @@ func (c *Config) checkWorkflow(r *Report, name string, w Workflow) {
 		}
 		earlier = append(earlier, step.Name)
 		r.Exact(at.At("agent"), "agent", Names(c.Agents), step.Agent)
+		if agent, ok := c.Agents[step.Agent]; ok && len(agent.Command) == 0 {
+			r.Add(at.At("agent"), "%s has no command, so it cannot be a step; give it one", step.Agent)
+		}
 		r.Exact(at.At("on_failure"), "earlier step", earlier, step.OnFailure)
 		r.Exact(at.At("review"), "role", c.RoleNames(), step.Review)
 	}

@@ -66,20 +66,16 @@ func DecodeFile[T any](path string, out *T) error {
 
 // read parses the file. It returns nil if there is nothing to decode.
 func (d *decoder) read() *yaml.Node {
-	fail := func(line int, message string) *yaml.Node {
-		d.problems = append(d.problems, Problem{Position{d.file, line}, message})
-		return nil
-	}
 	f, err := os.Open(d.file)
 	if err != nil {
-		return fail(0, errors.Unwrap(err).Error())
+		return d.unreadable(0, errors.Unwrap(err).Error())
 	}
 	defer f.Close()
 	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
 	if err != nil {
-		return fail(0, err.Error())
+		return d.unreadable(0, err.Error())
 	} else if len(data) > maxFileSize {
-		return fail(0, "the file is over 4 MiB")
+		return d.unreadable(0, "the file is over 4 MiB")
 	}
 	var root *yaml.Node
 	for stream := yaml.NewDecoder(bytes.NewReader(data)); ; {
@@ -87,20 +83,26 @@ func (d *decoder) read() *yaml.Node {
 		err := stream.Decode(&doc)
 		switch syntax, ok := errors.AsType[*yaml.LoadError](err); {
 		case errors.Is(err, io.EOF) && root == nil:
-			return fail(0, "the file is empty")
+			return d.unreadable(0, "the file is empty")
 		case errors.Is(err, io.EOF):
 			return root
 		case ok:
-			return fail(syntax.Mark.Line, "not valid YAML: "+syntax.Message)
+			return d.unreadable(syntax.Mark.Line, "not valid YAML: "+syntax.Message)
 		case err != nil:
-			return fail(0, "not valid YAML: "+err.Error())
+			return d.unreadable(0, "not valid YAML: "+err.Error())
 		case len(doc.Content) == 0 || isNull(doc.Content[0]):
 		case root != nil:
-			return fail(doc.Content[0].Line, "a second YAML document starts here; keep one in each file")
+			return d.unreadable(doc.Content[0].Line, "a second YAML document starts here; keep one in each file")
 		default:
 			root = doc.Content[0]
 		}
 	}
+}
+
+// unreadable notes why the file cannot be parsed, and returns what read does then.
+func (d *decoder) unreadable(line int, message string) (nothing *yaml.Node) {
+	d.problems = append(d.problems, Problem{Position{d.file, line}, message})
+	return nothing
 }
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }

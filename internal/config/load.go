@@ -123,6 +123,12 @@ func (c *Config) fillDefaults() {
 	}
 	for name, w := range c.Workflows {
 		w.Limits.fillDefaults()
+		for i, step := range w.Steps {
+			if step.Tries == 0 && step.OnFailure != "" {
+				w.Steps[i].Tries = 2
+			}
+			w.Steps[i].Tries = max(w.Steps[i].Tries, 1)
+		}
 		c.Workflows[name] = w
 	}
 	for i := range c.Limits {
@@ -139,6 +145,8 @@ func (l *RunLimits) fillDefaults() {
 	l.Approvals = cmp.Or(l.Approvals, 100)
 	l.Refusals = cmp.Or(l.Refusals, 10_000)
 	l.Depth = cmp.Or(l.Depth, 3)
+	l.Children = cmp.Or(l.Children, 100)
+	l.Parallel = cmp.Or(l.Parallel, 8)
 }
 
 // Validate checks a config that came as JSON, and not through [Load].

@@ -141,8 +141,8 @@ func (a *Approval) governs(now time.Time, cooldown time.Duration) bool {
 	}
 }
 
-// addNeeds adds what a later look at the call asks for, and reports whether that is anything.
-func (r *Request) addNeeds(needs []policy.Need) bool {
+// addNeeds adds what a later look at the call asks for.
+func (r *Request) addNeeds(needs []policy.Need) {
 	before := len(r.Needs)
 	r.Needs = slices.Clip(r.Needs)
 	for _, n := range needs {
@@ -154,7 +154,6 @@ func (r *Request) addNeeds(needs []policy.Need) bool {
 		return d == config.Edit && r.ToolVersion == "" || // only a tool's arguments can be checked again
 			slices.ContainsFunc(r.Needs, func(n policy.Need) bool { return len(n.Decisions) > 0 && !slices.Contains(n.Decisions, d) })
 	})
-	return len(r.Needs) > before
 }
 
 // counts reports whether a person's decision counts towards a need, under the current policy.

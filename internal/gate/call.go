@@ -2,6 +2,7 @@ package gate
 
 import (
 	"context"
+	"errors"
 
 	"github.com/shopspring/decimal"
 
@@ -68,4 +69,22 @@ type Meter struct {
 // CallTool passes a call to a tool of the registry through the gate.
 func (g *Gate) CallTool(ctx context.Context, run *Run, tool string, args []byte) (action.Result, error) {
 	return g.Pass(ctx, run, g.Tools.Prepare(run, tool, args))
+}
+
+// CallAndWait is [Gate.CallTool] for writ's own calls, which wait for people for as
+// long as it takes. waiting is told once, if the first hold is not enough.
+func (g *Gate) CallAndWait(ctx context.Context, run *Run, tool string, args []byte, waiting func(*action.Refusal)) (action.Result, error) {
+	for told := false; ; told = true {
+		result, err := g.CallTool(ctx, run, tool, args)
+		refusal, _ := errors.AsType[*action.Refusal](err)
+		if refusal == nil || refusal.Cause != action.Pending || ctx.Err() != nil {
+			return result, err
+		} else if !told {
+			waiting(refusal)
+		}
+		select {
+		case <-g.Store.Changed():
+		case <-ctx.Done():
+		}
+	}
 }

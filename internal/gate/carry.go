@@ -112,19 +112,7 @@ func (g *Gate) undoOne(ctx context.Context, run *Run, step *Undoing, waiting fun
 	if step.Err != nil {
 		return false
 	}
-	for told := false; ; told = true {
-		step.Result, step.Err = g.CallTool(ctx, run, step.Tool, step.Args)
-		refusal, _ := errors.AsType[*action.Refusal](step.Err)
-		if refusal == nil || refusal.Cause != action.Pending || ctx.Err() != nil {
-			break
-		} else if !told {
-			waiting(refusal)
-		}
-		select {
-		case <-g.Store.Changed():
-		case <-ctx.Done():
-		}
-	}
+	step.Result, step.Err = g.CallAndWait(ctx, run, step.Tool, step.Args, waiting)
 	if step.Result.Action == "" || step.Result.Outcome == action.Failed { // it had no effect, so it may be tried again
 		g.Store.Later(func(tx *store.Tx) error {
 			undones.Delete(tx, step.Of)

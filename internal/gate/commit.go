@@ -231,6 +231,12 @@ func (g *Gate) finish(tx *store.Tx, started ledger.Event, holds []store.Hold, en
 	if why := cmp.Or(end.breach, end.withheld); why != nil {
 		e.Rule, e.Reason = why.Rule, why.Reason
 	}
+	if end.child != "" { // the parent has the child's labels, and its own record should say so
+		child, err := tx.Run(end.child)
+		if e.Labels = child.Labels; err != nil {
+			return err
+		}
+	}
 	tx.Append(e)
 	if end.evidence != nil {
 		tx.Keep(end.evidence, end.retention)

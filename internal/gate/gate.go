@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/writ/writ/internal/ledger"
 	"github.com/writ/writ/internal/secret"
@@ -83,6 +84,13 @@ func (g *Gate) Digest(data []byte) string { return g.digest(data) }
 
 // Busy returns how many calls are inside the gate.
 func (g *Gate) Busy() int64 { return g.busy.Load() }
+
+// Settle waits, for so long at most, until no call is inside the gate.
+func (g *Gate) Settle(patience time.Duration) {
+	for deadline := time.Now().Add(patience); g.Busy() > 0 && time.Now().Before(deadline); {
+		time.Sleep(5 * time.Millisecond)
+	}
+}
 
 // Drain ends every hold, now and from now on, so that callers go on waiting at another node. Call it once.
 func (g *Gate) Drain() { close(g.draining) }

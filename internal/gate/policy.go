@@ -51,7 +51,7 @@ func (g *Gate) Refresh(ctx context.Context) (policy.Bench, error) {
 func (g *Gate) adopt(b *bench) {
 	for old := g.current.Load(); old.revision < b.revision; old = g.current.Load() {
 		if old.Policy != b.Policy {
-			b.Policy.Config.Resolve(g.Vault) // so that secrets are redacted before any is used; a missing one refuses its calls
+			_ = b.Policy.Config.Resolve(g.Vault) // so that secrets are redacted before any is used; a missing one refuses its calls
 		}
 		g.current.CompareAndSwap(old, b)
 	}

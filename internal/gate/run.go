@@ -123,6 +123,10 @@ func (g *Gate) Accept(ctx context.Context, app Application) (*Run, error) {
 		if m, err = b.Draw(app.Application, tx.Now); err != nil {
 			return err
 		}
+		// Whoever held a workflow's token could take its steps in any order, and leave out their reviews.
+		if _, isWorkflow := b.Policy.Config.Workflows[m.Agent()]; isWorkflow && !app.Bound {
+			return fmt.Errorf("%w: %s is a workflow, which only writ can drive; use `writ run %[2]s`", policy.ErrUnknownAgent, m.Agent())
+		}
 		row, err := admit(tx, app, m)
 		if err != nil {
 			return err
@@ -237,6 +241,12 @@ func (g *Gate) Lineage(r store.Reader, m mandate.Mandate) ([]policy.Standing, er
 		}
 		m = parent.Mandate
 	}
+}
+
+// Within reports whether a run that this node has a handle on is root, or one of its descendants.
+func (g *Gate) Within(id, root string) bool {
+	run, ok := g.runs.Load(id)
+	return ok && slices.ContainsFunc(run.(*Run).lineage, func(s policy.Standing) bool { return s.Mandate.Run() == root })
 }
 
 // A token is the run's id and a keyed digest of it, so the store holds none and a bad one costs no query.

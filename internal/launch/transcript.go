@@ -11,26 +11,27 @@ import (
 	"github.com/writ/writ/internal/sandbox"
 )
 
-// kept is how much of each end of a long output the agent is given.
-const kept = 32 << 10
+// CommandOutput is how much of a command's output the agent is given.
+const CommandOutput = 64 << 10
 
 // A Transcript keeps the start and the end of a command's output, and a digest of all of it.
 type Transcript struct {
 	head, tail []byte
-	length     int
-	digest     hash.Hash
+	// kept is how much of each end it holds.
+	kept, length int
+	digest       hash.Hash
 }
 
-// NewTranscript returns an empty transcript.
-func NewTranscript() *Transcript { return &Transcript{digest: sha256.New()} }
+// NewTranscript returns an empty transcript that keeps so many bytes.
+func NewTranscript(size int) *Transcript { return &Transcript{kept: size / 2, digest: sha256.New()} }
 
 func (t *Transcript) Write(p []byte) (int, error) {
 	t.digest.Write(p)
 	t.length += len(p)
-	n := min(len(p), kept-len(t.head))
+	n := min(len(p), t.kept-len(t.head))
 	t.head, t.tail = append(t.head, p[:n]...), append(t.tail, p[n:]...)
-	if len(t.tail) > 2*kept {
-		t.tail = t.tail[:copy(t.tail, t.tail[len(t.tail)-kept:])]
+	if len(t.tail) > 2*t.kept {
+		t.tail = t.tail[:copy(t.tail, t.tail[len(t.tail)-t.kept:])]
 	}
 	return len(p), nil
 }
@@ -38,13 +39,17 @@ func (t *Transcript) Write(p []byte) (int, error) {
 // Len returns how much has been written.
 func (t *Transcript) Len() int { return t.length }
 
-// Result returns the output as a tool's result. writ has seen how the command ended, so that is never unknown.
-func (t *Transcript) Result(ctx context.Context, exit sandbox.Exit, isolated bool) action.Result {
-	text, tail := string(t.head), t.tail[max(0, len(t.tail)-kept):]
+func (t *Transcript) String() string {
+	text, tail := string(t.head), t.tail[max(0, len(t.tail)-t.kept):]
 	if left := t.length - len(t.head) - len(tail); left > 0 {
 		text += fmt.Sprintf("\n[%d bytes left out]\n", left)
 	}
-	text += string(tail)
+	return strings.ToValidUTF8(text+string(tail), "\uFFFD")
+}
+
+// Result returns the output as a tool's result. writ has seen how the command ended, so that is never unknown.
+func (t *Transcript) Result(ctx context.Context, exit sandbox.Exit, isolated bool) action.Result {
+	text := t.String()
 	outcome, note := action.OK, exit.String()
 	if exit != (sandbox.Exit{}) {
 		if outcome = action.Failed; ctx.Err() != nil {
@@ -52,7 +57,7 @@ func (t *Transcript) Result(ctx context.Context, exit sandbox.Exit, isolated boo
 		}
 		text = strings.TrimPrefix(strings.TrimSuffix(text, "\n")+"\n", "\n") + "[" + note + "]"
 	}
-	result := action.Text(outcome, strings.ToValidUTF8(text, "\uFFFD"))
+	result := action.Text(outcome, text)
 	if result.Note, result.Streamed = note, t.digest.Sum(nil); !isolated {
 		result.Note += ", not isolated"
 	}

@@ -23,6 +23,7 @@ const (
 	RunStarted      Type = "run.started"
 	RunSandboxed    Type = "run.sandboxed"
 	RunChanged      Type = "run.changed"
+	RunOutput       Type = "run.output"
 	RunStopped      Type = "run.stopped"
 	RunFinished     Type = "run.finished"
 	RunMarked       Type = "run.marked"
@@ -33,6 +34,7 @@ const (
 	ActionResolved  Type = "action.resolved"
 	ApprovalDecided Type = "approval.decided"
 	ApprovalClosed  Type = "approval.closed"
+	Published       Type = "context.published"
 	PolicyApplied   Type = "policy.applied"
 	ServerAccepted  Type = "server.accepted"
 	ServerTested    Type = "server.tested"
@@ -123,6 +125,8 @@ type Evidence struct {
 	Receipt jsontext.Value `json:"receipt,omitzero"`
 	// Undo is a sealed action.Compensation.
 	Undo []byte `json:"undo,omitzero"`
+	// Artifact is what an agent wrote: its own account, which writ has not checked.
+	Artifact string `json:"artifact,omitzero"`
 	// Changes lists the files that changed without passing a door.
 	Changes []Change `json:"changes,omitzero"`
 }

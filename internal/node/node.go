@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/writ/writ/internal/api"
+	"github.com/writ/writ/internal/builtin/topic"
 	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/gate"
 	"github.com/writ/writ/internal/secret"
@@ -45,7 +46,9 @@ func Open(ctx context.Context, options store.Options) (*Node, error) {
 		return nil, errors.Join(err, s.Close())
 	}
 	n.API = &api.Service{Gate: n.Gate}
-	n.Gate.Chore = n.keepCheckpoint
+	n.Gate.Chore = func(ctx context.Context, last bool) error {
+		return errors.Join(n.keepCheckpoint(ctx, last), topic.Erase(ctx, s))
+	}
 	n.API.Reconnect = func(c *config.Config, server string) {
 		others := *c
 		others.Servers = maps.Clone(c.Servers)

@@ -123,9 +123,7 @@ func (n *Node) drain(server *http.Server, patience time.Duration) {
 	}()
 	_ = server.Shutdown(ctx) // what is left is closed next, and its end recorded
 	_ = server.Close()
-	for deadline := time.Now().Add(2 * time.Second); n.Gate.Busy() > 0 && time.Now().Before(deadline); {
-		time.Sleep(10 * time.Millisecond)
-	}
+	n.Gate.Settle(2 * time.Second)
 }
 
 func closedToRuns(next http.Handler) http.Handler {

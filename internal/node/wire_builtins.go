@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"net/http"
 	"path/filepath"
 
@@ -8,8 +9,11 @@ import (
 	"github.com/writ/writ/internal/builtin/code"
 	"github.com/writ/writ/internal/builtin/exec"
 	"github.com/writ/writ/internal/builtin/file"
+	"github.com/writ/writ/internal/builtin/spawn"
+	"github.com/writ/writ/internal/builtin/topic"
 	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/door/web"
+	"github.com/writ/writ/internal/gate"
 	"github.com/writ/writ/internal/launch"
 	"github.com/writ/writ/internal/policy"
 	"github.com/writ/writ/internal/run"
@@ -35,11 +39,27 @@ func (n *Node) wireBuiltins() {
 	n.Tools.Register(policy.CodeRun, (&code.Tool{Gate: n.Gate}).Prepare)
 	n.Tools.Register(policy.WebFetch, n.Web.Fetch)
 	n.Runner = &run.Runner{Gate: n.Gate, Machine: n.Machine, Doors: n.Doors, Web: n.Web, Recorded: files.Changed}
+	n.wireDelegation()
 	n.Servers.Confine = launch.Servers{Machine: n.Machine, Vault: n.Vault, Web: web.ForServer}.Start
 	n.API.Vet = n.Machine.Vet
 	n.API.Resolver = func(c *config.Config, grants ...config.Grants) func(string) (string, error) {
 		return workspace.Resolver(func() *workspace.View { return n.Machine.View(c, grants...) })
 	}
+}
+
+// wireDelegation registers the tools by which runs work together, and sets API.Detach.
+func (n *Node) wireDelegation() {
+	n.Tools.Register(policy.Spawn, (&spawn.Tool{Delegate: n.Runner.Delegate}).Prepare)
+	n.Tools.Register(policy.Review, spawn.Review)
+	n.Tools.Register(policy.ContextPublish, topic.Tools{Gate: n.Gate}.Publish)
+	n.Tools.Register(policy.ContextRead, topic.Tools{Gate: n.Gate}.Read)
+
+	life, end := context.WithCancel(context.Background())
+	n.API.Detach = func(_ context.Context, app gate.Application) (string, error) { return n.Runner.Detach(life, app) }
+	n.closers = append(n.closers, func() {
+		end()
+		n.Runner.Wait()
+	})
 }
 
 // private lists the files that no agent may read: this store's, and those of the stores beside it.

@@ -20,6 +20,8 @@ type builtin struct {
 	judge func(*seat, *request, *grant)
 	// risks lists the risks that judge can give, if not only the tool's own.
 	risks func(config.Grants) []action.Risk
+	// choices lists what the grants let a call name, for the tool's description.
+	choices func(*Policy, config.Grants) []string
 }
 
 // The tools that the gate itself carries out.
@@ -28,7 +30,7 @@ const (
 	AskHuman     = "ask_human"
 )
 
-var builtins = slices.Concat([]*builtin{approvalWait, askHuman, execTool, codeTool}, fileTools, webTools)
+var builtins = slices.Concat([]*builtin{approvalWait, askHuman, execTool, codeTool}, fileTools, webTools, delegationTools)
 
 var approvalWait = &builtin{
 	name: ApprovalWait, door: action.Question, risk: action.Read,

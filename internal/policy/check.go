@@ -29,6 +29,7 @@ func (p *Policy) Check() (errors, warnings config.Problems) {
 	c.tools()
 	for name, agent := range p.Config.Agents {
 		c.agent(config.Key("agents").At(name), agent)
+		c.inheritance(name, agent)
 	}
 	for name, server := range p.Config.Servers {
 		c.serverSandbox(config.Key("servers").At(name, "sandbox"), server.Sandbox)

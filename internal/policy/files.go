@@ -110,17 +110,17 @@ func (f fileJudge) resolve(name string) (string, error) {
 	if f.Resolve == nil {
 		return Named(f.roots, name), nil
 	}
-	if real, ok := f.resolved[name]; ok {
-		return real, nil
+	if actual, ok := f.resolved[name]; ok {
+		return actual, nil
 	}
-	real, err := f.Resolve(name)
+	actual, err := f.Resolve(name)
 	if err == nil {
 		if f.resolved == nil {
 			f.resolved = map[string]string{}
 		}
-		f.resolved[name] = real
+		f.resolved[name] = actual
 	}
-	return real, err
+	return actual, err
 }
 
 // target returns the path that an operation would touch. Deleting a link touches the link.
@@ -138,30 +138,30 @@ func (f fileJudge) target(name string, op config.Operation) (string, error) {
 
 // judge returns the path that would be touched, and the ruling on it. A rule that
 // holds back the name as it was given counts too, wherever that name leads.
-func (f fileJudge) judge(name string, op config.Operation) (real string, ruling Ruling) {
-	real, err := f.target(name, op)
+func (f fileJudge) judge(name string, op config.Operation) (actual string, ruling Ruling) {
+	actual, err := f.target(name, op)
 	if refusal, ok := errors.AsType[*action.Refusal](err); ok {
 		return name, Ruling{Rule: refusal.Rule, Reason: refusal.Reason, Detail: refusal.Detail}
 	} else if err != nil {
 		return name, Ruling{Rule: ByFiles, Reason: "the path cannot be followed", Detail: err.Error()}
-	} else if !reaches(f.roots, real) {
+	} else if !reaches(f.roots, actual) {
 		return name, Ruling{Rule: ByFiles, Reason: "the path is outside the workspace", Detail: name}
 	}
-	place, asked := f.top.At(real), op
+	place, asked := f.top.At(actual), op
 	if op == listing {
 		asked = config.Read
 	}
-	ruling = Ruling{Rule: ByFiles, Reason: fmt.Sprintf("no file rule lets %s %s it", f.agent, op), Detail: real}
+	ruling = Ruling{Rule: ByFiles, Reason: fmt.Sprintf("no file rule lets %s %s it", f.agent, op), Detail: actual}
 	if rule := place.decide(asked); rule != nil {
 		ruling.Verdict, ruling.Reason = rule.verdict, rule.why
 	}
 	if op == listing {
 		ruling.Verdict = place.Listing()
 	}
-	if given := Named(f.roots, name); given != real {
+	if given := Named(f.roots, name); given != actual {
 		if rule := f.top.At(given).decide(asked); rule != nil && rule.verdict < ruling.Verdict {
 			ruling.Verdict, ruling.Reason, ruling.Detail = rule.verdict, rule.why, given
 		}
 	}
-	return real, ruling
+	return actual, ruling
 }

@@ -51,6 +51,8 @@ func (s *seat) grantTool(j *Judge, a action.Action) grant {
 		return notGranted("the tool has changed since the mandate was accepted; start a new run")
 	case current != nil && current.route != t.route:
 		return notGranted(rerouted)
+	case t.Name == Spawn && t.builtin != nil && s.tooDeep():
+		return grant{Ruling: denied("limits.depth", "a child would be more than %d generations below %s", s.agent.Limits.Depth, s.terms.Agent)}
 	case t.Problem() != nil:
 		return notGranted("the tool is withheld: %v", t.Problem())
 	}

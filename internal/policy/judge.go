@@ -43,9 +43,9 @@ type Judge struct {
 func (b Bench) Judge(lineage ...Standing) *Judge {
 	j := &Judge{bench: b, depth: len(lineage) - 1}
 	for i, standing := range lineage {
-		j.seats = append(j.seats, newSeat(b, standing.Policy, standing.Mandate, i > 0))
+		j.seats = append(j.seats, newSeat(b, standing.Policy, standing.Mandate, i))
 		if standing.Policy.Version != b.Policy.Version {
-			j.seats = append(j.seats, newSeat(b, b.Policy, standing.Mandate, i > 0))
+			j.seats = append(j.seats, newSeat(b, b.Policy, standing.Mandate, i))
 		}
 	}
 	return j

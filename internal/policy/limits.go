@@ -69,12 +69,21 @@ func RunLimits(own config.RunLimits) []*config.Limit {
 	return limits
 }
 
+// childLimits bound the runs below one. Every ancestor's seat charges a spawn, so they hold for a whole tree.
+func childLimits(own config.RunLimits) []*config.Limit {
+	limit := func(name string, most int64, concurrent bool) *config.Limit {
+		return &config.Limit{Match: config.Match{Name: "limits." + name, Tools: []string{Spawn}}, Per: "run",
+			Max: action.Amount{Decimal: decimal.NewFromInt(most)}, Concurrent: concurrent}
+	}
+	return []*config.Limit{limit("children", own.Children, false), limit("parallel", own.Parallel, true)}
+}
+
 // RunCounter names the counter that a limit with per: run keeps for one run.
 func RunCounter(l *config.Limit, run string) string { return newLimit(l).counter + "/" + run }
 
 func (s *seat) runLimits() []*limit {
 	var limits []*limit
-	for _, l := range RunLimits(s.agent.Limits) {
+	for _, l := range append(RunLimits(s.agent.Limits), childLimits(s.agent.Limits)...) {
 		limits = append(limits, newLimit(l))
 	}
 	return limits
@@ -89,6 +98,9 @@ func (s *seat) charge(h *hearing, p *plan, risk action.Risk) {
 		if c.Metered() && h.Door != action.Model || l.Sum == config.SumRecords && !s.countsRecords(h.Decision) && len(l.Tools) == 0 ||
 			h.Contract != "" && l.Sum != "" {
 			continue
+		}
+		if l.Concurrent && h.Door == action.Spawn && len(l.Tools) == 0 {
+			continue // a parent only waits, and must not take the place that its child needs
 		}
 		applies, err := p.limits[i].applies(&h.vars, risk)
 		if applies {

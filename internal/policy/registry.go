@@ -58,9 +58,12 @@ func (t *Tool) Problem() error {
 }
 
 // Listing returns the definition that an agent is shown, under the given name.
-func (p *Policy) Listing(t *Tool, name string) []byte {
+func (j *Judge) Listing(t *Tool, name string) []byte {
 	def := t.Definition.With("name", rawjson.Quote(name))
-	contract := p.contracts[t.Name]
+	if choices := j.choices(t); choices != "" {
+		def = def.With("description", rawjson.Quote(def.String("description")+choices))
+	}
+	contract := j.bench.Policy.contracts[t.Name]
 	if contract == nil || contract.Bind.IdempotencyKey == "" {
 		return def.Bytes()
 	}

@@ -18,7 +18,8 @@ type seat struct {
 	agent    config.Agent
 	roles    []string
 	autonomy action.Autonomy
-	ancestor bool
+	// above is how many generations the seat is above the run. It is zero for the run's own.
+	above int
 	// unseated says why this policy gives the mandate nothing at all.
 	unseated string
 
@@ -26,8 +27,8 @@ type seat struct {
 	plans map[planKey]*plan
 }
 
-func newSeat(b Bench, p *Policy, m mandate.Mandate, ancestor bool) *seat {
-	s := &seat{policy: p, terms: m.Terms(), ancestor: ancestor, plans: map[planKey]*plan{}}
+func newSeat(b Bench, p *Policy, m mandate.Mandate, above int) *seat {
+	s := &seat{policy: p, terms: m.Terms(), above: above, plans: map[planKey]*plan{}}
 	s.roles = p.Roles(s.terms.Actor)
 	var defined bool
 	s.agent, defined = p.Agent(s.terms.Agent)
@@ -54,7 +55,7 @@ func (j *Judge) Unseated() string {
 // no grants of its own to narrow its steps by.
 func (s *seat) passesOn() bool {
 	_, workflow := s.policy.Config.Workflows[s.terms.Agent]
-	return workflow && s.ancestor
+	return workflow && s.above > 0
 }
 
 // A plan holds the entries that can apply to one tool, so that a call costs
@@ -189,7 +190,7 @@ func (s *seat) inForce(d *Decision) Ruling {
 		return denied(ByMandate, "%s", s.unseated)
 	case !d.request.Now.Before(s.terms.Expires):
 		return denied(ByMandate, "the mandate has expired; a person must start a new run")
-	case listed && !s.ancestor && d.Contract == "" && !slices.Contains(s.terms.Only, mandate.Permit{Tool: d.Tool, Input: d.Input}):
+	case listed && s.above == 0 && d.Contract == "" && !slices.Contains(s.terms.Only, mandate.Permit{Tool: d.Tool, Input: d.Input}):
 		return denied(ByMandate, "the mandate is for other calls")
 	}
 	return allowed(ByMandate, "in force")

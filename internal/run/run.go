@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -36,6 +37,8 @@ type Runner struct {
 	Doors, Web http.Handler
 	// Recorded says when a file tool last changed a path in a run, or the zero time.
 	Recorded func(run *gate.Run, path string) time.Time
+
+	detached sync.WaitGroup
 }
 
 // Streams connect an agent to whoever started it. Any of them may be nil.
@@ -46,10 +49,13 @@ type Streams struct {
 	Signals <-chan os.Signal
 }
 
-// Run runs the agent of a run that was accepted as Bound, and finishes the run.
+// Run runs the agent of a run from [Runner.Accept], and finishes the run.
 // When ctx or the run ends, the agent is killed. An error means that it never
 // started, or that its end could not be recorded.
 func (r *Runner) Run(ctx context.Context, run *gate.Run, l gate.Launch, streams Streams) (sandbox.Exit, error) {
+	if w, ok := workflowOf(run); ok {
+		return r.runWorkflow(ctx, run, w, l.Input, streams)
+	}
 	record := context.WithoutCancel(ctx)
 	agent := r.agent(run, l, streams)
 	p, err := r.Machine.OpenAgent(agent)

@@ -53,15 +53,15 @@ func NewSystem(searchPath string, skip func(string) bool) *System {
 	}
 	for _, dir := range filepath.SplitList(searchPath) {
 		dir = filepath.Clean(dir)
-		real, err := filepath.EvalSymlinks(dir)
-		if err != nil || !filepath.IsAbs(dir) || skip(real) || holdsHome(real) || slices.Contains(s.Path, dir) {
+		actual, err := filepath.EvalSymlinks(dir)
+		if err != nil || !filepath.IsAbs(dir) || skip(actual) || holdsHome(actual) || slices.Contains(s.Path, dir) {
 			continue
 		}
 		s.Path = append(s.Path, dir)
-		s.showToolchain(real)
+		s.showToolchain(actual)
 		s.Show(dir)
-		if real != "/usr/bin" && real != "/usr/sbin" { // large, and their links stay within the system
-			s.showLinked(real)
+		if actual != "/usr/bin" && actual != "/usr/sbin" { // large, and their links stay within the system
+			s.showLinked(actual)
 		}
 	}
 	return s
@@ -91,14 +91,14 @@ func (s *System) showLinked(dir string) {
 
 // ShowProgram shows a program, and the toolchain that it is part of.
 func (s *System) ShowProgram(path string) {
-	real, err := filepath.EvalSymlinks(path)
+	actual, err := filepath.EvalSymlinks(path)
 	if info, statErr := os.Stat(path); err != nil || statErr != nil || !info.Mode().IsRegular() {
 		return
 	}
-	if before, _, ok := strings.Cut(real, "/node_modules/"); ok {
+	if before, _, ok := strings.Cut(actual, "/node_modules/"); ok {
 		s.Show(before + "/node_modules")
 	}
-	s.showToolchain(filepath.Dir(real))
+	s.showToolchain(filepath.Dir(actual))
 	s.Show(path)
 }
 

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -47,6 +48,28 @@ func (t Table[T]) Put(tx *Tx, record *T) {
 	tx.exec(`INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (kind, id) DO UPDATE
 		SET run = excluded.run, key = excluded.key, state = excluded.state, due = excluded.due, doc = excluded.doc`,
 		t.Kind, ix.ID, tx.head.serial, ix.Run, ix.Key, ix.State, due, string(rawjson.Marshal(record)))
+}
+
+// Serial returns the place in the order of the record that was put last. It is the cursor for those that follow.
+func (tx *Tx) Serial() int64 { return tx.head.serial }
+
+// EraseDue removes the records that are due. It only writes if one is.
+func (t Table[T]) EraseDue(ctx context.Context, s *Store) error {
+	for {
+		due, err := t.List(s.Read(ctx), Query{DueBy: time.Now(), Limit: 256})
+		if err != nil || len(due) == 0 {
+			return err
+		}
+		err = s.Write(ctx, func(tx *Tx) error {
+			for _, record := range due {
+				tx.exec(`DELETE FROM records WHERE kind = ? AND id = ? AND due <= ?`, t.Kind, t.Index(record).ID, time.Now().UnixMicro())
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
 }
 
 // Delete removes a record, if it is there.

@@ -33,7 +33,9 @@ func (Status) Values() []string {
 type Run struct {
 	Mandate mandate.Mandate `json:"-"`
 	// Seq is that of its run.started event.
-	Seq    int64  `json:"seq"`
+	Seq int64 `json:"seq"`
+	// Serial is that of the last record that was put before it started.
+	Serial int64  `json:"serial"`
 	Status Status `json:"status"`
 	Reason string `json:"reason,omitzero"`
 	// Node is the node that the run dies with, or "" if it runs elsewhere.
@@ -167,7 +169,7 @@ func (tx *Tx) Run(id string) (Run, error) {
 
 // AddRun stores a new run. Its run.started event must be appended next.
 func (tx *Tx) AddRun(run Run) {
-	run.Seq, run.Started, run.Status = tx.head.tree.Size+1, tx.Now, Running
+	run.Seq, run.Serial, run.Started, run.Status = tx.head.tree.Size+1, tx.Serial(), tx.Now, Running
 	m := run.Mandate
 	tx.runs[run.ID()] = &runEntry{Run: run}
 	tx.exec(`INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, '', ?, ?)`, run.ID(), run.Seq, m.Agent(), m.Terms().Actor.Key(), m.Scene("tenant"),

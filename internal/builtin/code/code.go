@@ -112,7 +112,7 @@ func (t *Tool) run(ctx context.Context, run *gate.Run, code string) (action.Resu
 		_, _ = childOut.Close(), childIn.Close()
 		ended <- exit
 	}()
-	out := launch.NewTranscript()
+	out := launch.NewTranscript(launch.CommandOutput)
 	t.converse(calls, run, s, requests, replies, out)
 	_ = requests.Close()
 	exit := <-ended

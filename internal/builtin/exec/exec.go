@@ -49,7 +49,7 @@ func (t *Tool) Prepare(run *gate.Run) *gate.Call {
 
 func (t *Tool) run(ctx context.Context, run *gate.Run, view *workspace.View, d gate.Dispatch) action.Result {
 	args, _ := rawjson.Parse(d.Args) // they have passed the schema
-	out := launch.NewTranscript()
+	out := launch.NewTranscript(launch.CommandOutput)
 	cell := launch.Cell{View: view, Access: run.Judge().Access(d.Decision), Limits: launch.CommandLimits(view.Grants, usual), TrustedPath: true,
 		Stdout: out, Stderr: out}
 	// A home is shared only by commands of one risk. Otherwise the agent, or a command

@@ -42,7 +42,7 @@ func (x *exchange) listTools(ctx context.Context) (listed [][]byte) {
 		if x.server != "" {
 			name = t.Remote
 		}
-		listed = append(listed, judge.Policy().Listing(t, name))
+		listed = append(listed, judge.Listing(t, name))
 	}
 	return listed
 }

@@ -92,9 +92,10 @@ func parse(text string) (tree string, err error) {
 func nesting(text string) (deepest int) {
 	depth := 0
 	for _, c := range []byte(text) {
-		if c == '(' {
+		switch c {
+		case '(':
 			depth++
-		} else if c == ')' {
+		case ')':
 			depth = max(0, depth-1)
 		}
 		deepest = max(deepest, depth)
