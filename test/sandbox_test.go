@@ -102,7 +102,7 @@ func TestRunAndRetry(t *testing.T) {
 	granted := p.Grant("a")
 	p.Fails("still running", "retry", granted.Run)
 	p.Run("stop", granted.Run)
-	p.Fails("no program to run again", "retry", granted.Run)
+	p.Fails("so it cannot run it again", "retry", granted.Run)
 }
 
 func TestTheSandboxEndsWithItsRun(t *testing.T) {

@@ -37,6 +37,7 @@ func (a *app) runsCommand() *cobra.Command {
 	cmd.Flags().StringVar(&query.Agent, "agent", "", "only this `agent`'s")
 	cmd.Flags().StringVar(&query.Person, "person", "", "only those of the person of this `name`")
 	cmd.Flags().StringVar((*string)(&query.Status), "status", "", "only those with this `status`: "+strings.Join(query.Status.Values(), ", "))
+	cmd.Flags().StringVar(&query.Parent, "parent", "", "only the children of this `run`")
 	cmd.Flags().IntVar(&limit, "limit", 0, "list at most this many (default all, or 50 on a terminal)")
 	return cmd
 }
