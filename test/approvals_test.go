@@ -179,27 +179,6 @@ func TestALostReplyIsUnknownAndNeverRetried(t *testing.T) {
 	b.saw("", 3)
 }
 
-// A node dies while an approved call is with the upstream. Kills at every other step are in the fault test.
-func TestAKillInFlightEndsUnknown(t *testing.T) {
-	t.Parallel()
-	b := newBranch(t, "", noHold)
-	id := b.held("bank_refund", ref(1))
-	b.Run("approve", id)
-	b.bank.Misbehave(func(testbed.BankCall) testbed.Fault { return testbed.Hang })
-	go b.call("bank_refund", ref(1))
-	testbed.Eventually(t, "the bank has the call", func() bool { return len(b.bank.Calls("refund")) == 1 })
-	b.node.Kill()
-	b.bank.Misbehave(nil)
-	b.node = b.Serve()
-	testbed.Eventually(t, "the lease lapses", func() bool {
-		b.refused("bank_refund", ref(1))
-		return b.state(id) == "unknown"
-	})
-	b.refused("bank_refund", ref(1), `writ resolve`)
-	b.saw("refund", 1)
-	testbed.Match(t, b.Run("audit", b.grant.Run), `bank_refund +unknown`, `ledger verified`)
-}
-
 func TestTheToolsClockStartsAtDispatch(t *testing.T) {
 	t.Parallel()
 	b := newBranch(t, "", "contracts: [refund.yaml]\n", "refund.yaml", `action_type: bank_refund

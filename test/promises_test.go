@@ -103,15 +103,15 @@ func (b *branch) db(database string) *sql.DB {
 	return db
 }
 
-// startedRefs returns the action.started event of each call, by the ref in its evidence.
-func (b *branch) startedRefs(database string) map[string]*ledger.Event {
+// startedRefs returns the action.started events of each call, by the ref in their evidence.
+func (b *branch) startedRefs(database string) map[string][]ledger.Event {
 	b.T.Helper()
-	rows, err := b.db(database).Query(`SELECT line, doc FROM events JOIN evidence USING (seq) WHERE line LIKE '%"action.started"%'`)
+	rows, err := b.db(database).Query(`SELECT line, doc FROM events JOIN evidence USING (seq) WHERE line LIKE '%"action.started"%' ORDER BY seq`)
 	if err != nil {
 		b.T.Fatal(err)
 	}
 	defer rows.Close()
-	started := map[string]*ledger.Event{}
+	started := map[string][]ledger.Event{}
 	for rows.Next() {
 		var line, doc string
 		if err := rows.Scan(&line, &doc); err != nil {
@@ -120,7 +120,7 @@ func (b *branch) startedRefs(database string) map[string]*ledger.Event {
 		e, _ := ledger.Parse([]byte(line))
 		_, rest, _ := strings.Cut(doc, `"ref":"`)
 		name, _, _ := strings.Cut(rest, `"`)
-		started[name] = &e
+		started[name] = append(started[name], e)
 	}
 	if err := rows.Err(); err != nil {
 		b.T.Fatal(err)

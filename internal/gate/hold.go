@@ -149,6 +149,10 @@ func (p *passage) pending(cause action.Cause) *action.Refusal {
 
 // collect gives a caller what came of a request that is over.
 func (p *passage) collect(ctx context.Context) (action.Result, error) {
+	// No commit follows, and this node may not have heard of a stop yet.
+	if row, err := p.Store.Read(ctx).Run(p.run.Run()); err != nil || row.Status != store.Running {
+		return action.Result{}, cmp.Or(err, ended(row.Status, row.Reason))
+	}
 	a := p.approval
 	if !a.Delivered && (a.State == Executed || a.State == Failed || a.State == Responded) {
 		err := p.Store.Write(ctx, func(tx *store.Tx) error {

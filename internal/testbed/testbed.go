@@ -190,11 +190,17 @@ func (p *Project) Fails(pattern string, args ...string) {
 // Lines runs writ with --json, and decodes each line of its output.
 func Lines[T any](p *Project, args ...string) []T {
 	p.T.Helper()
+	return Decode[T](p.T, p.Run(append([]string{"--json"}, args...)...))
+}
+
+// Decode reads JSON Lines.
+func Decode[T any](t testing.TB, lines string) []T {
+	t.Helper()
 	var values []T
-	for line := range strings.Lines(p.Run(append([]string{"--json"}, args...)...)) {
+	for line := range strings.Lines(lines) {
 		var v T
 		if err := json.Unmarshal([]byte(line), &v); err != nil {
-			p.T.Fatalf("%v in %s", err, line)
+			t.Fatalf("%v in %s", err, line)
 		}
 		values = append(values, v)
 	}
@@ -274,6 +280,9 @@ func (s *Server) Stop() {
 	defer time.AfterFunc(time.Minute, func() { _ = s.Cmd.Process.Kill() }).Stop()
 	<-s.done
 }
+
+// Wait returns when the server has ended.
+func (s *Server) Wait() { <-s.done }
 
 // Kill ends the server with no chance to clear up.
 func (s *Server) Kill() {
