@@ -28,7 +28,7 @@ func newPayroll(t *testing.T) *branch {
 		if err != nil {
 			t.Fatal(err)
 		}
-		b.Write(name, strings.Replace(string(data), "hold: 2s", "hold: 0s", 1))
+		b.Write(name, strings.Replace(string(data), "hold: 10m", "hold: 0s", 1))
 	}
 	b.node = b.Serve()
 	b.grant = b.Grant("payer", "--as", "dana", "--scene", "tenant=tenant_42")

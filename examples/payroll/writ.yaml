@@ -6,7 +6,7 @@ roles:
   clerk: [kim]
 
 # One person plays every part in this example, with --as. Real use has identity instead.
-approvals: {trust_asserted: true, hold: 2s}
+approvals: {trust_asserted: true, hold: 10m}   # the agent is a script that would not ask again
 
 scene: {environment: production}
 
