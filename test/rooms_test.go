@@ -11,7 +11,7 @@ import (
 
 // rooms lists the packages under internal, highest first. One may import those on its own line and below.
 var rooms = []string{
-	"cli", "node", "console", "api", "run audit", "door", "builtin", "gate", "store", "policy",
+	"cli", "node", "console", "api", "run audit account", "door", "builtin", "gate", "store", "policy",
 	"config mandate ledger", "action identity secret sandbox rawjson display",
 }
 

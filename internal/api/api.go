@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/writ/writ/internal/account"
 	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/gate"
 	"github.com/writ/writ/internal/identity"
@@ -19,7 +20,8 @@ import (
 
 // A Service carries out operations on this node.
 type Service struct {
-	Gate *gate.Gate
+	Gate     *gate.Gate
+	Accounts *account.Accounts
 	// Catalog asks a server for its tools.
 	Catalog func(ctx context.Context, c *config.Config, server string) (policy.Catalog, error)
 	// Reconnect drops the connection to a server, so that the next call makes a new one.

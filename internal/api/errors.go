@@ -4,9 +4,11 @@ import (
 	"errors"
 	"net/http"
 
+	"github.com/writ/writ/internal/account"
 	"github.com/writ/writ/internal/action"
 	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/gate"
+	"github.com/writ/writ/internal/identity"
 	"github.com/writ/writ/internal/ledger"
 	"github.com/writ/writ/internal/policy"
 	"github.com/writ/writ/internal/rawjson"
@@ -16,7 +18,7 @@ import (
 // Errors of this package's own.
 var (
 	ErrInvalid         = errors.New("invalid request")
-	ErrUnauthenticated = errors.New("not signed in")
+	ErrUnauthenticated = identity.ErrRejected
 )
 
 // An Error is a failed operation, as it crosses HTTP.
@@ -54,9 +56,11 @@ func Status(err error) int {
 		return http.StatusNotFound
 	case fault, is(gate.ErrConflict, gate.ErrEnded):
 		return http.StatusConflict
+	case is(account.ErrBusy):
+		return http.StatusTooManyRequests
 	case is(rawjson.ErrTooLarge):
 		return http.StatusRequestEntityTooLarge
-	case is(store.ErrUnavailable):
+	case is(store.ErrUnavailable, identity.ErrUnavailable):
 		return http.StatusServiceUnavailable
 	default:
 		return http.StatusInternalServerError

@@ -41,9 +41,7 @@ func (c *Config) check(r *Report) {
 	if c.URL != "" {
 		checkURL(r, "url", secret.Template(c.URL))
 	}
-	if c.Identity != nil {
-		checkURL(r, "identity.issuer", secret.Template(c.Identity.Issuer))
-	}
+	c.checkIdentity(r)
 	for name, m := range c.Models {
 		key := Key("models").At(name)
 		checkURL(r, key.At("url"), m.URL)

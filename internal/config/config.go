@@ -42,14 +42,6 @@ type Config struct {
 	positions map[string]Position
 }
 
-// Identity is an OpenID Connect provider.
-type Identity struct {
-	Issuer       string   `json:"issuer" required:"true" doc:"The provider's issuer URL."`
-	Audience     string   `json:"audience" required:"true" doc:"The audience that tokens for writ carry."`
-	ClientID     string   `json:"client_id,omitzero" doc:"writ's client at the provider."`
-	ClientSecret Password `json:"client_secret,omitzero" doc:"That client's secret, as a reference."`
-}
-
 // A Password is a template that must be a reference, since all of it is secret.
 type Password secret.Template
 

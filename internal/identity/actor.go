@@ -1,9 +1,14 @@
 // Package identity says who a person is, and how writ knows.
+//
+// An [Actor] is a person. A [Provider] is an OpenID Connect provider: it signs people
+// in, verifies the tokens that callers show, and exchanges them for upstream ones.
+// It stores nothing; package account does that.
 package identity
 
 import (
 	"os"
 	"os/user"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -28,7 +33,12 @@ type Actor struct {
 	Groups  []string `json:"groups,omitempty"`
 	// Tenant confines the person to runs whose scene has that tenant.
 	Tenant string `json:"tenant,omitempty"`
+	// Via is the id of the sign-in or service key through which they were identified. It is no secret.
+	Via string `json:"via,omitempty"`
 }
+
+// subjectPrefix starts the name of a person for whom the provider vouches no other.
+const subjectPrefix = "sub:"
 
 // Local returns the operating-system user.
 func Local() Actor {
@@ -49,6 +59,9 @@ func (a Actor) Is(o Actor) bool {
 
 // Key is the same for every spelling of the person's name.
 func (a Actor) Key() string {
+	if strings.HasPrefix(a.Name, subjectPrefix) {
+		return a.Name // two subjects may differ only by case
+	}
 	// Only ASCII is folded, or the Kelvin sign would pass for a K.
 	return strings.Map(func(r rune) rune {
 		if 'A' <= r && r <= 'Z' {
@@ -60,6 +73,16 @@ func (a Actor) Key() string {
 
 // Named reports whether name is the person's, in any case.
 func (a Actor) Named(name string) bool { return a.Is(Actor{Name: name, Tenant: a.Tenant}) }
+
+// Among reports whether a list of members has the person, by name or as group:NAME.
+func (a Actor) Among(members []string) bool {
+	return slices.ContainsFunc(members, func(entry string) bool {
+		if group, ok := strings.CutPrefix(entry, "group:"); ok {
+			return slices.Contains(a.Groups, group)
+		}
+		return a.Named(entry)
+	})
+}
 
 // How describes the identification, as in "oidc, https://id.example.com".
 func (a Actor) How() string {

@@ -43,6 +43,10 @@ const (
 	IncidentOpened  Type = "incident.opened"
 	IncidentClosed  Type = "incident.closed"
 	AutonomyChanged Type = "autonomy.changed"
+	SignedIn        Type = "person.signed_in"
+	SignedOut       Type = "person.signed_out"
+	KeyCreated      Type = "key.created"
+	KeyRevoked      Type = "key.revoked"
 )
 
 // An Event is one fact, written first-hand by writ unless it is marked Reported.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/writ/writ/internal/account"
 	"github.com/writ/writ/internal/api"
 	"github.com/writ/writ/internal/builtin/topic"
 	"github.com/writ/writ/internal/config"
@@ -25,6 +26,8 @@ type Node struct {
 	Vault   *secret.Vault
 	Gate    *gate.Gate
 	API     *api.Service
+	// Accounts signs people in, and says who is behind a token.
+	Accounts *account.Accounts
 	// Doors serves all that an agent may reach, and nothing that is for people.
 	Doors *http.ServeMux
 
@@ -45,7 +48,8 @@ func Open(ctx context.Context, options store.Options) (*Node, error) {
 	if n.Gate, err = gate.New(ctx, s, n.Vault, options.Dir); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	n.API = &api.Service{Gate: n.Gate}
+	n.Accounts = account.New(n.Gate)
+	n.API = &api.Service{Gate: n.Gate, Accounts: n.Accounts}
 	n.Gate.Chore = func(ctx context.Context, last bool) error {
 		return errors.Join(n.keepCheckpoint(ctx, last), topic.Erase(ctx, s))
 	}

@@ -101,7 +101,9 @@ func (p *people) baseURL(r *http.Request) string {
 // authenticate returns the person whose token a request to the API carries.
 func (p *people) authenticate(r *http.Request) (identity.Actor, error) {
 	token := door.Token(r)
-	if p.Gate.Policy().Config.Identity == nil && subtle.ConstantTimeCompare([]byte(token), []byte(p.localToken.Reveal())) == 1 {
+	if p.Gate.Policy().Config.Identity != nil {
+		return p.Accounts.Authenticate(r.Context(), token)
+	} else if subtle.ConstantTimeCompare([]byte(token), []byte(p.localToken.Reveal())) == 1 {
 		return identity.Local(), nil
 	}
 	return identity.Actor{}, fmt.Errorf("%w: send the token in the file %s of the node's state folder", api.ErrUnauthenticated, localTokenFile)

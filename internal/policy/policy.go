@@ -109,15 +109,9 @@ func hash(data []byte) string {
 
 // Roles lists the roles that a person has. Whoever opened the store is its admin.
 func (p *Policy) Roles(actor identity.Actor) []string {
-	member := func(entry string) bool {
-		if group, ok := strings.CutPrefix(entry, "group:"); ok {
-			return slices.Contains(actor.Groups, group)
-		}
-		return actor.Named(entry)
-	}
 	var roles []string
 	for role, members := range p.Config.Roles {
-		if slices.ContainsFunc(members, member) {
+		if actor.Among(members) {
 			roles = append(roles, role)
 		}
 	}

@@ -38,6 +38,12 @@ func mayStart(agent config.Agent, roles []string) bool {
 	return slices.Contains(roles, config.Admin) || overlap(agent.Roles, roles)
 }
 
+// MayStart reports whether a person may start an agent or a workflow.
+func (p *Policy) MayStart(actor identity.Actor, name string) bool {
+	agent, ok := p.Agent(name)
+	return ok && mayStart(agent, p.Roles(actor))
+}
+
 // Draw draws up the mandate that an application may have under the current policy.
 func (b Bench) Draw(app Application, now time.Time) (mandate.Mandate, error) {
 	p, child := b.Policy, app.Parent.Run() != ""

@@ -21,12 +21,13 @@ const (
 	Failed    Status = "failed"
 	Stopped   Status = "stopped"
 	Expired   Status = "expired"
-	Lost      Status = "lost" // its node died
+	Lost      Status = "lost"    // its node died
+	Revoked   Status = "revoked" // its person lost the sign-in, role or key that it rested on
 )
 
 // Values lists the statuses.
 func (Status) Values() []string {
-	return []string{"running", "succeeded", "failed", "stopped", "expired", "lost"}
+	return []string{"running", "succeeded", "failed", "stopped", "expired", "lost", "revoked"}
 }
 
 // A Run is one mandate's life.
