@@ -15,8 +15,9 @@ const maxKin = 200
 // Kin is a run in a tree.
 type Kin struct {
 	Run
-	Children []*Kin `json:"children" doc:"Oldest first."`
-	More     bool   `json:"more,omitzero" doc:"It may have children that are left out. List them by parent."`
+	Children  []*Kin `json:"children" doc:"Oldest first."`
+	Retriable bool   `json:"retriable,omitzero" doc:"A node could run it again."`
+	More      bool   `json:"more,omitzero" doc:"It may have children that are left out. List them by parent."`
 }
 
 // Tree returns the runs that share a run's first ancestor. They all have the same person and tenant.
@@ -28,7 +29,7 @@ var Tree = define("GET /runs/{id}/tree", Member, "The tree of runs that a run be
 	if err != nil {
 		return nil, err
 	}
-	all := []*Kin{{Run: summarise(run)}}
+	all := []*Kin{{Run: summarise(run), Retriable: Retriable(run)}}
 	for i := 0; i < len(all); i++ {
 		parent, room := all[i], maxKin-len(all)
 		children, err := c.Runs(store.RunFilter{Parent: parent.ID, Limit: room + 1})

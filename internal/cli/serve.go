@@ -39,7 +39,7 @@ func (a *app) serveCommands() []*cobra.Command {
 		}
 		return printJSON(a, granted)
 	}
-	return []*cobra.Command{a.serveCommand(), grant}
+	return []*cobra.Command{a.serveCommand(), grant, a.consoleCommand()}
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -80,11 +80,12 @@ func (a *app) serveCommand() *cobra.Command {
 				debug.SetGCPercent(400) // the live heap is a few MiB, so the default would collect many times a second
 			}
 			a.notef("listening on %s", serving.URL())
+			a.offerConsole(ctx, serving)
 			return a.node.Serve(ctx, serving)
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&listen, "listen", "127.0.0.1:7400", "the `address` to listen on")
+	flags.StringVar(&listen, "listen", defaultListen, "the `address` to listen on")
 	flags.StringVar(&certFile, "tls-cert", "", "serve HTTPS with the certificate chain in this PEM `file`, which is read again when it changes")
 	flags.StringVar(&keyFile, "tls-key", "", "the PEM `file` of that certificate's private key")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")

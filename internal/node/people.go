@@ -32,7 +32,7 @@ func (n *Node) servePeople(s Serving) (http.Handler, error) {
 	p := &people{n, s, token}
 	mux := http.NewServeMux()
 	n.API.Mount(mux, p.authenticate)
-	// The console is mounted here, at "/".
+	p.mountConsole(mux)
 	return p.guard(mux), nil
 }
 
