@@ -17,7 +17,7 @@ func (a *app) consoleCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "console", GroupID: deciding, Args: cobra.NoArgs,
 		Short:   "Print a one-time link that signs a browser in to the console",
-		Long:    "The link works once, within an hour, at any `writ serve` on this store.\nIt signs you in as the store's admin, or under the name given with --as.",
+		Long:    "The link works once, within an hour, at any `writ serve` on this store.\nIt signs you in as the store's admin, or under the name given with --as.\nWith an identity in the config there are no links: people sign in at the provider.",
 		Example: "  writ console\n  writ console --as lee --url http://127.0.0.1:8080",
 	}
 	address := cmd.Flags().String("url", "", "the `URL` of writ serve; the default is the config's url, or http://"+defaultListen)
@@ -30,7 +30,9 @@ func (a *app) consoleCommand() *cobra.Command {
 			return err
 		}
 		base := strings.TrimRight(cmp.Or(*address, a.node.Gate.Policy().Config.URL, "http://"+defaultListen), "/")
-		if !identity.Confidential(base) {
+		if a.node.Gate.Policy().Config.Identity != nil {
+			return usagef("the config has an identity, so people sign in at its provider; open %s", base)
+		} else if !identity.Confidential(base) {
 			return usagef("a link to %s would cross the network in clear; give --url an https:// address, or one on this machine", base)
 		}
 		var out struct {

@@ -42,9 +42,11 @@ func New(config Config) http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /static/{name}", serveStatic)
 	for route, page := range map[string]func(*visit) error{
-		"GET /signin":      showSignIn,
-		"GET /signin/link": followLink,
-		"/":                func(*visit) error { return &api.Error{Status: http.StatusNotFound, Message: "There is no such page."} },
+		"GET /signin":          showSignIn,
+		"GET /signin/link":     followLink,
+		"GET /signin/start":    startSignIn,
+		"GET /signin/callback": finishSignIn,
+		"/":                    func(*visit) error { return &api.Error{Status: http.StatusNotFound, Message: "There is no such page."} },
 	} {
 		mux.Handle(route, c.handle(page))
 	}
@@ -52,7 +54,7 @@ func New(config Config) http.Handler {
 		"GET /{$}":      showOverview,
 		"POST /signout": signOut,
 		"GET /live":     streamChanges,
-		"GET /waiting":  countWaiting,
+		"GET /frame":    showFrame,
 
 		"GET /approvals":            listApprovals,
 		"GET /approvals/{id}":       showApproval,
@@ -126,15 +128,16 @@ func (c *console) handle(page func(*visit) error) http.Handler {
 
 // signedIn lets only a person with a session through, and only with a form that came from one of its pages.
 func signedIn(page func(*visit) error) func(*visit) error {
-	return func(v *visit) (err error) {
-		if v.session, err = v.findSession(); err != nil {
+	return func(v *visit) error {
+		s, err := v.findSession()
+		if err != nil {
 			return err
 		}
-		v.client = api.Client{Service: v.API, Actor: v.session.Actor}
+		v.client = api.Client{Service: v.API, Actor: s.Actor}
 		if v.outlook, err = ask(v, api.Whoami, api.None{}); err != nil {
 			return err
 		}
-		if v.r.Method == http.MethodPost {
+		if v.session = s; v.r.Method == http.MethodPost {
 			v.r.Body = http.MaxBytesReader(v.w, v.r.Body, rawjson.MaxSize)
 			if err := v.r.ParseForm(); err != nil {
 				return fmt.Errorf("%w: the form cannot be read: %w", api.ErrInvalid, err)

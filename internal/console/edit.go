@@ -44,7 +44,7 @@ func inputsFor(args jsontext.Value, whole bool) (inputs []input) {
 }
 
 // fill puts what was typed into the inputs, and returns the arguments that they spell,
-// or nil if one has a Problem. An argument that was left alone keeps its bytes.
+// or nil if one has a Problem. An argument that was left alone keeps its exact value.
 func fill(inputs []input, typed func(key string) string) jsontext.Value {
 	var args rawjson.Object
 	valid := true

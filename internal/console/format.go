@@ -50,7 +50,7 @@ func tone(word string) string {
 		return "good"
 	case "waiting", "held", "ask", "proposal", "unknown", "unreported", "destructive", "sensitive", "changed", "new", "widens", "needs a person", "open":
 		return "warn"
-	case "failed", "refused", "rejected", "reject", "deny", "stopped", "lost", "critical", "removed", "left out":
+	case "failed", "refused", "rejected", "reject", "deny", "stopped", "revoked", "lost", "critical", "removed", "left out":
 		return "bad"
 	case "running", "in flight", "responded", "respond", "edit", "write", "to undo":
 		return "info"

@@ -77,20 +77,17 @@ func listApprovals(v *visit) error {
 	return show(v, "inbox", page)
 }
 
-// countWaiting gives the number beside the inbox's name, or nothing for none.
-func countWaiting(v *visit) error {
+// showFrame is an empty page, from which the script takes the banners and the count beside the inbox.
+func showFrame(v *visit) error {
 	found, err := ask(v, api.Approvals, api.ApprovalsQuery{Paging: api.Paging{Limit: 99}})
 	if err != nil {
 		return err
 	}
-	v.w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	yours := len(slices.DeleteFunc(found.Items, func(a api.Approval) bool { return !v.request(a).Yours() }))
-	if yours > 0 && found.Next != 0 {
-		fmt.Fprint(v.w, yours, "+")
-	} else if yours > 0 {
-		fmt.Fprint(v.w, yours)
-	}
-	return nil
+	yours := slices.DeleteFunc(found.Items, func(a api.Approval) bool { return !v.request(a).Yours() })
+	return show(v, "frame", struct {
+		Yours int
+		More  bool
+	}{len(yours), found.Next != 0})
 }
 
 // An approvalPage shows a request. After a decision that failed, it says why and keeps the message.

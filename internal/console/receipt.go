@@ -21,8 +21,8 @@ const (
 type tally struct {
 	Total   int
 	Entries []tallied
-	// Others counts the names that are left out.
-	Others int
+	// Names counts the different names, and Others those that are left out.
+	Names, Others int
 }
 
 type tallied struct {
@@ -35,7 +35,7 @@ func tallyOf(names []string) tally {
 	for _, name := range names {
 		times[name]++
 	}
-	t := tally{Total: len(names), Others: max(len(times)-glance, 0)}
+	t := tally{Total: len(names), Names: len(times), Others: max(len(times)-glance, 0)}
 	for _, name := range config.Names(times) {
 		t.Entries = append(t.Entries, tallied{name, times[name]})
 	}

@@ -18,8 +18,11 @@ const sessionLifetime = 12 * time.Hour
 // A session is one browser's sign-in. It is in the store, so every node knows it and
 // signing out ends it everywhere. Its id is a digest of the cookie's secret.
 type session struct {
-	ID      string         `json:"id"`
-	Actor   identity.Actor `json:"actor"`
+	ID string `json:"id"`
+	// SignIn is the sealed token of a sign-in at the provider, which says anew at each request who the person is.
+	SignIn []byte `json:"sign_in,omitzero"`
+	// Actor is whom a link was made for.
+	Actor   identity.Actor `json:"actor,omitzero"`
 	Expires time.Time      `json:"expires"`
 }
 
@@ -66,8 +69,27 @@ func (v *visit) findSession() (*session, error) {
 	s, err := sessions.Get(v.store().Read(v.r.Context()), digest(v.store(), sessions.Kind, secret))
 	if errors.Is(err, store.ErrNotFound) || err == nil && time.Now().After(s.Expires) {
 		return nil, api.ErrUnauthenticated
+	} else if err != nil {
+		return nil, err
 	}
+	s.Actor, err = v.personOf(s)
 	return s, err
+}
+
+const signInContext = "console sign-in"
+
+// personOf returns who is behind a session now. A link counts only while the policy has no identity.
+func (v *visit) personOf(s *session) (identity.Actor, error) {
+	if (s.SignIn != nil) != (v.issuer() != "") {
+		return identity.Actor{}, api.ErrUnauthenticated
+	} else if s.SignIn == nil {
+		return s.Actor, nil
+	}
+	token, err := v.store().Key().Open(signInContext, s.SignIn)
+	if err != nil {
+		return identity.Actor{}, api.ErrUnauthenticated
+	}
+	return v.API.Accounts.Authenticate(v.r.Context(), string(token))
 }
 
 // formToken goes into every form. Only a page of this session has it.
@@ -78,6 +100,9 @@ func signOut(v *visit) error {
 		sessions.Delete(tx, v.session.ID)
 		return nil
 	})
+	if err == nil && v.session.SignIn != nil {
+		err = v.API.Accounts.SignOut(v.r.Context(), v.session.Actor)
+	}
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/writ/writ/internal/account"
 	"github.com/writ/writ/internal/identity"
 	"github.com/writ/writ/internal/store"
 )
@@ -55,7 +56,51 @@ func (v *visit) sendToSignIn() {
 
 func signInPath(next *url.URL) string { return "/signin?next=" + url.QueryEscape(next.RequestURI()) }
 
+// issuer returns the provider's URL, or "" if the policy has no identity.
+func (v *visit) issuer() string {
+	if id := v.API.Gate.Policy().Config.Identity; id != nil {
+		return id.Issuer
+	}
+	return ""
+}
+
 func showSignIn(v *visit) error {
-	var page struct{ Provider, Next string }
-	return show(v, "signin", page)
+	next := ownPath(v.query("next"))
+	if _, err := v.findSession(); err == nil { // such as in another tab
+		http.Redirect(v.w, v.r, next, http.StatusSeeOther)
+		return nil
+	}
+	issuer, err := url.Parse(v.issuer())
+	if err != nil {
+		return err
+	}
+	// It starts where the provider will send the browser back to, or the attempt's cookie would not be there.
+	start := v.BaseURL(v.r) + "/signin/start?next=" + url.QueryEscape(next)
+	return show(v, "signin", struct{ Provider, Start string }{issuer.Hostname(), start})
+}
+
+// An attempt is a sign-in that is under way at the provider. The browser keeps it, so any node can finish it.
+type attempt struct {
+	Sealed string `json:"sealed"`
+	Next   string `json:"next"`
+}
+
+func startSignIn(v *visit) error {
+	address, sealed, err := v.API.Accounts.Begin(v.r.Context(), v.BaseURL(v.r)+"/signin/callback")
+	if err != nil {
+		return v.conclude("/signin?next="+url.QueryEscape(v.query("next")), "", err)
+	}
+	putCookie(v, "attempt", attempt{sealed, v.query("next")}, account.AttemptLifetime)
+	http.Redirect(v.w, v.r, address, http.StatusSeeOther)
+	return nil
+}
+
+func finishSignIn(v *visit) error {
+	begun, _ := getCookie[attempt](v, "attempt") // Finish refuses an empty one
+	v.dropCookie("attempt")
+	signIn, err := v.API.Accounts.Finish(v.r.Context(), begun.Sealed, v.r.URL.Query())
+	if err != nil {
+		return v.conclude("/signin?next="+url.QueryEscape(begun.Next), "", err)
+	}
+	return v.startSession(&session{SignIn: v.store().Key().Seal(signInContext, []byte(signIn.Token.Reveal()))}, begun.Next)
 }

@@ -119,6 +119,8 @@ func diffLines(text string) (lines []diffLine) {
 		switch {
 		case strings.HasPrefix(line, "@@ -"):
 			l.Kind, inHunk = "hunk", true
+		case !inHunk && (strings.HasPrefix(line, "--- ") || strings.HasPrefix(line, "+++ ")):
+			l.Kind = "file"
 		case inHunk && line[0] == '+':
 			l.Kind = "added"
 		case inHunk && line[0] == '-':

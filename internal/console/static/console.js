@@ -44,9 +44,9 @@ const rendered = new Map();
 const gist = (region) => region.outerHTML.replace(/(<time [^>]*>)[^<]*/g, "$1");
 
 // XMLHttpRequest parses a page without handing text to a DOM sink, which the content security policy forbids.
-function load(address, responseType) {
+function load(address) {
   return new Promise((resolve, reject) => {
-    const request = Object.assign(new XMLHttpRequest(), { responseType, timeout: 60000 });
+    const request = Object.assign(new XMLHttpRequest(), { responseType: "document", timeout: 60000 });
     request.open("GET", address);
     request.setRequestHeader("Writ-Refresh", "1");
     request.onerror = request.ontimeout = reject;
@@ -62,7 +62,7 @@ function load(address, responseType) {
 function inUse(region) {
   const typing = all("textarea", region).some((field) => field === document.activeElement || field.value !== field.defaultValue);
   const selection = getSelection();
-  return typing || region.querySelector(":popover-open") || (!selection.isCollapsed && region.contains(selection.anchorNode));
+  return typing || region.querySelector("dialog[open]") || (!selection.isCollapsed && region.contains(selection.anchorNode));
 }
 
 function update(region, fresh) {
@@ -70,6 +70,7 @@ function update(region, fresh) {
     // What is to be approved never changes under the approver's finger.
     byId("stale").hidden = false;
     byId("stale").scrollIntoView({ block: "nearest" });
+    all("dialog[open]", region).forEach((dialog) => dialog.close());
     region.inert = true;
   } else if (gist(fresh) !== rendered.get(region.id)) {
     if (inUse(region)) {
@@ -89,21 +90,22 @@ function update(region, fresh) {
 const title = document.title;
 let behind = false, refreshing = false, leaving = false, stream;
 
+async function pull(kind, address) {
+  const page = await load(address);
+  for (const region of all(`[data-live=${kind}]`)) update(region, page.getElementById(region.id));
+}
+
 async function refresh() {
   if ((behind = refreshing) || leaving) return;
   refreshing = true;
   const started = performance.now();
   try {
-    const waiting = await load("/waiting", "text");
-    byId("waiting").textContent = waiting;
+    // The frame's regions come from an empty page. A page is only loaded again for regions of its own.
+    const own = !document.hidden && document.querySelector("[data-live=page]");
+    await pull("frame", "/frame");
+    if (own) await pull("page", own.dataset.source ?? location.href);
+    const waiting = byId("waiting").textContent;
     document.title = waiting ? `(${waiting}) ${title}` : title;
-    if (!document.hidden) {
-      const page = await load(document.querySelector("[data-source]")?.dataset.source ?? location.href, "document");
-      for (const region of all("[data-live]")) {
-        const fresh = page.getElementById(region.id);
-        if (fresh && !leaving) update(region, fresh);
-      }
-    }
     byId("offline").hidden = true;
   } catch {
     behind = true;
@@ -142,7 +144,7 @@ function keepCurrent() {
   follow();
 
   for (const region of all("[data-later]")) {
-    load(region.dataset.later, "document").then(
+    load(region.dataset.later).then(
       (page) => region.replaceWith(page.getElementById(region.id)),
       () => (region.querySelector("a").textContent = "That could not be loaded. Try again."),
     );
@@ -161,6 +163,13 @@ function onKey(event) {
   }
 }
 
+// For browsers that do not know a button's command yet.
+function onClick({ target }) {
+  const button = target.closest("[commandfor]");
+  if (!button || "commandForElement" in button) return;
+  byId(button.getAttribute("commandfor"))[button.getAttribute("command") === "close" ? "close" : "showModal"]();
+}
+
 // A second tap must not send a form twice.
 function onSubmit(event) {
   if (event.target.method !== "post") return;
@@ -173,5 +182,6 @@ all("[data-live]").forEach((region) => rendered.set(region.id, gist(region)));
 showTimes();
 setInterval(showTimes, 1000, "time[data-as=ago], time[data-as=left]");
 addEventListener("keydown", onKey);
+addEventListener("click", onClick);
 addEventListener("submit", onSubmit);
 if (byId("waiting")) keepCurrent();
