@@ -74,7 +74,7 @@ func (s *storm) checkAgainstTheBank(r stormRecord) {
 	}
 	s.T.Logf("outcomes: %v", outcomes)
 	testbed.Match(s.T, s.Run("investigate", "--outcome", "refused", "--tool", "bank_pay"), `by-account`)
-	if outcomes["unknown"] == 0 || len(s.bank.Calls("refund")) == 0 {
+	if outcomes["unknown"] == 0 || len(s.bank.Calls("refund")) < *faultCount/2 {
 		s.T.Error("the storm was too mild to show anything")
 	}
 }

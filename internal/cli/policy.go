@@ -36,7 +36,7 @@ func (a *app) policyCommands() []*cobra.Command {
 		},
 	}
 	check.Flags().BoolVar(&offline, "offline", false, "start and call no server")
-	return []*cobra.Command{check, a.planCommand(true)}
+	return []*cobra.Command{check, a.planCommand(true), a.schemaCommand()}
 }
 
 // loadConfig reads the file. If it has problems, the error holds all that can be found without a server.

@@ -162,8 +162,11 @@ func (p *Project) Try(args ...string) Exit {
 	if err := cmd.Start(); err != nil {
 		p.T.Fatal(err)
 	}
-	defer time.AfterFunc(3*time.Minute, func() { _ = cmd.Process.Kill() }).Stop()
+	hung := time.AfterFunc(3*time.Minute, func() { _ = cmd.Process.Signal(syscall.SIGQUIT) })
 	_ = cmd.Wait() // the status says how it went
+	if !hung.Stop() {
+		p.T.Errorf("writ %.200s hung:\n%s", strings.Join(args, " "), &stderr)
+	}
 	return Exit{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
 }
 
