@@ -33,7 +33,7 @@ func main() {
 	var o options
 	serve := flag.String("serve", "", "only serve, on -listen: upstream, for peers to be put in front of, or proxy")
 	listen := flag.String("listen", "127.0.0.1:0", "the address for -serve")
-	only := flag.String("only", "calls,features,large", "the parts to run: calls, features, large, soak")
+	only := flag.String("only", "calls,features,large,pages", "the parts to run: calls, features, large, pages, soak")
 	flag.IntVar(&o.rounds, "rounds", 3, "interleaved rounds; the median is reported")
 	flag.DurationVar(&o.round, "round", 2*time.Second, "measured time in each round")
 	flag.DurationVar(&o.soak, "soak", 10*time.Minute, "how long the soak runs")
@@ -88,7 +88,7 @@ func run(o options, parts []string) (err error) {
 	for _, part := range []struct {
 		name string
 		run  func()
-	}{{"calls", r.calls}, {"features", r.features}, {"large", r.large}, {"soak", r.soakTest}} {
+	}{{"calls", r.calls}, {"features", r.features}, {"large", r.large}, {"pages", r.pages}, {"soak", r.soakTest}} {
 		if slices.Contains(parts, part.name) {
 			part.run()
 		}
