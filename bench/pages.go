@@ -12,7 +12,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/writ/writ/internal/api"
 	"github.com/writ/writ/internal/gate"
+	"github.com/writ/writ/internal/identity"
+	"github.com/writ/writ/internal/node"
 	"github.com/writ/writ/internal/store"
 )
 
@@ -49,12 +52,24 @@ func (v visitor) report(name, path string) {
 	row(name, milliseconds(first), milliseconds(median(times)), milliseconds(slices.Max(times)))
 }
 
+// longRun makes a run of so many calls.
+func longRun(n *node.Node, calls int) string {
+	ctx := context.Background()
+	client := api.Client{Service: n.API, Actor: identity.Local()}
+	run := must(n.Gate.Run(ctx, must(api.StartRun.Call(ctx, client, api.Grant{Agent: "caller"})).Run))
+	for i := range calls {
+		must(n.Gate.CallTool(ctx, run, "up_echo", fmt.Appendf(nil, `{"message":"call %d"}`, i)))
+	}
+	return run.Run()
+}
+
 // pages times the console on a large store with 1,000 tools, over HTTP.
 func (r *rig) pages() {
 	p := r.newProject(1000, 100)
 	n, runs := p.fill(r.events)
 	run := runs[len(runs)/2].Run()
 	request := must(gate.Approvals().Latest(n.Store.Read(context.Background()), store.Query{Run: run})).ID
+	long := longRun(n, 1000)
 	p.write("writ.yaml", strings.Replace(string(must(os.ReadFile(filepath.Join(p.dir, "writ.yaml")))), "DROP", "TRUNCATE", 1))
 	p.run("apply")
 	version := must(n.Gate.Refresh(context.Background())).Policy.Version
@@ -67,6 +82,7 @@ func (r *rig) pages() {
 		{"Overview, 30 days", "/?span=month"}, {"Inbox", "/approvals"}, {"Inbox, history", "/approvals?show=all"}, {"The inbox's count", "/frame"},
 		{"A request", "/approvals/" + request}, {"Its editor", "/approvals/" + request + "/edit"},
 		{"Runs", "/runs"}, {"Runs, filtered to none", "/runs?agent=caller&status=failed"}, {"A run", "/runs/" + run}, {"Its undo", "/runs/" + run + "/undo"},
+		{"A run of 1,000 calls", "/runs/" + long},
 		{"Incidents", "/incidents"}, {"Agents", "/agents"}, {"An agent", "/agents/caller"}, {"Tools", "/tools"}, {"Tools, changes", "/tools/changes"},
 		{"Policy", "/policy"}, {"A version", "/policy/" + version}, {"Explain", "/explain"},
 	} {

@@ -61,7 +61,11 @@ var Approvals = define("GET /approvals", Member, "List requests for approval, an
 	if !q.All {
 		q.State = cmp.Or(q.State, gate.Waiting)
 	}
-	found, err := visible(c, gate.Approvals(), store.Query{Run: q.Run, State: string(q.State), Newest: q.State != gate.Waiting}, q.Paging, c.seesApproval)
+	query := store.Query{Run: q.Run, State: string(q.State), Newest: q.State != gate.Waiting}
+	if !c.has(Inspector) {
+		query.AnyTag = gate.Concerns(c.actor, c.roles, c.has(Auditor))
+	}
+	found, err := visible(c, gate.Approvals(), query, q.Paging, c.seesApproval)
 	for _, a := range found.Items {
 		page.Items = append(page.Items, c.present(a))
 	}

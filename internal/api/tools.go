@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/aymanbagabas/go-udiff"
@@ -117,6 +118,9 @@ func withCatalogs(p *policy.Policy, catalogs map[string]policy.Catalog) *policy.
 	src := policy.Source{Config: p.Config, Catalogs: map[string]policy.Catalog{}}
 	maps.Copy(src.Catalogs, p.Catalogs)
 	maps.Copy(src.Catalogs, catalogs)
+	if reflect.DeepEqual(src.Catalogs, p.Catalogs) { // which spares compiling every schema again
+		return p
+	}
 	return policy.New(src)
 }
 

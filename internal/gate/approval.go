@@ -112,7 +112,7 @@ type Approval struct {
 }
 
 var approvals = store.Table[Approval]{Kind: "approval", Index: func(a *Approval) store.Index {
-	ix := store.Index{ID: a.ID, Run: a.Run, Key: a.Key, State: string(a.State)}
+	ix := store.Index{ID: a.ID, Run: a.Run, Key: a.Key, State: string(a.State), Tags: a.audience()}
 	if a.Open() {
 		ix.Due = a.Expires
 	} else if a.State != Running && !a.Erased {

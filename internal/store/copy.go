@@ -12,7 +12,7 @@ import (
 var tables = [][2]string{
 	{"events", "ibt"}, {"event_index", "ii"}, {"tree", "ib"}, {"checkpoints", "it"}, {"evidence", "iit"}, {"erasures", "ii"},
 	{"runs", "tittttttittt"}, {"counters", "tt"}, {"tallies", "tiiiiii"},
-	{"nodes", "ti"}, {"flights", "itt"}, {"records", "ttitttit"}, {"head", "iibttiiiit"},
+	{"nodes", "ti"}, {"flights", "itt"}, {"records", "ttitttit"}, {"record_tags", "tti"}, {"head", "iibttiiiit"},
 }
 
 // moved stands in the head of a store that has been moved, in place of its key.

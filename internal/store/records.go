@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -24,11 +25,15 @@ type Index struct {
 	ID, Run, Key, State string
 	// Due is when something must be done about the record, or zero for never.
 	Due time.Time
+	// Tags are never taken off again, so they suit only a table whose records stay.
+	Tags []string
 }
 
 // A Query selects records. Every part that is given must match.
 type Query struct {
 	Run, Key, State string
+	// AnyTag selects records that have, or once had, one of these tags.
+	AnyTag []string
 	// DueBy selects records that are due by then, the longest due first.
 	DueBy time.Time
 	// Newest lists the latest record first. Cursor is where an earlier page ended.
@@ -48,6 +53,9 @@ func (t Table[T]) Put(tx *Tx, record *T) {
 	tx.exec(`INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (kind, id) DO UPDATE
 		SET run = excluded.run, key = excluded.key, state = excluded.state, due = excluded.due, doc = excluded.doc`,
 		t.Kind, ix.ID, tx.head.serial, ix.Run, ix.Key, ix.State, due, string(rawjson.Marshal(record)))
+	for _, tag := range ix.Tags {
+		tx.exec(`INSERT INTO record_tags SELECT kind, CAST(? AS TEXT), serial FROM records WHERE kind = ? AND id = ? ON CONFLICT DO NOTHING`, tag, t.Kind, ix.ID)
+	}
 }
 
 // Serial returns the place in the order of the record that was put last. It is the cursor for those that follow.
@@ -107,6 +115,12 @@ func (t Table[T]) where(q Query) where {
 	w.equal("key", q.Key)
 	w.equal("state", q.State)
 	w.and(!q.DueBy.IsZero(), "due <= ?", q.DueBy.UnixMicro())
+	if len(q.AnyTag) > 0 {
+		w.and(true, "serial IN (SELECT serial FROM record_tags WHERE kind = ? AND tag IN (?"+strings.Repeat(", ?", len(q.AnyTag)-1)+"))", t.Kind)
+		for _, tag := range q.AnyTag {
+			w.args = append(w.args, tag)
+		}
+	}
 	return w
 }
 

@@ -88,3 +88,6 @@ CREATE INDEX records_by_run ON records (kind, run, state, serial);
 CREATE INDEX records_by_key ON records (kind, key, serial);
 CREATE INDEX records_by_state ON records (kind, state, serial);
 CREATE INDEX records_by_due ON records (kind, due);
+
+-- Whom a record concerns, so that a person's few are found without reading everyone's.
+CREATE TABLE record_tags (kind TEXT NOT NULL, tag TEXT NOT NULL, serial INTEGER NOT NULL, PRIMARY KEY (kind, tag, serial)) WITHOUT ROWID;
