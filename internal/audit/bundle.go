@@ -99,7 +99,7 @@ func VerifyBundle(bundle io.Reader, beside fs.FS, key ledger.PublicKey) ([]*Rece
 		chain      ledger.Chain
 		receipts   []*Receipt
 		signed     bool
-		sum, next  = sha256.New(), newBuilder(nil)
+		sum, next  = sha256.New(), newBuilder()
 	)
 	for n := 1; lines.Scan(); n++ {
 		line := lines.Bytes()
@@ -121,11 +121,11 @@ func VerifyBundle(bundle io.Reader, beside fs.FS, key ledger.PublicKey) ([]*Rece
 		case f.Proof != nil:
 			err = chain.Check(checkpoint, f.Proof.Hashes)
 			next.Verified = true
-			receipts, chain, next = append(receipts, next.Receipt), ledger.Chain{}, newBuilder(nil)
+			receipts, chain, next = append(receipts, next.Receipt), ledger.Chain{}, newBuilder()
 		default:
 			if err = chain.Add(line); err == nil {
 				e, _ := ledger.Parse(line) // a line that is no event fails its proof
-				err = next.add(e)
+				err = next.add(store.Entry{Event: e})
 			}
 		}
 		if err != nil {

@@ -44,7 +44,7 @@ func (r *reading) walk(run string, each func(store.Entry) error) (proof Proof, e
 	var chain, signed ledger.Chain
 	var fault error
 	whole := false
-	for entry, err := range r.Events(store.Filter{Run: run}) {
+	for entry, err := range r.Events(store.Filter{Run: run, WithEvidence: true}) {
 		if err == nil {
 			err = each(entry)
 		}

@@ -99,7 +99,7 @@ type Line struct {
 
 // ReceiptOf reads and verifies a run. A run that fails verification still has a receipt, which says so.
 func ReceiptOf(r store.Reader, key ledger.PublicKey, run string) (*Receipt, error) {
-	b := newBuilder(r.Evidence)
+	b := newBuilder()
 	reading, fault := newReading(r, key)
 	if reading == nil {
 		return nil, fault
@@ -108,7 +108,7 @@ func ReceiptOf(r store.Reader, key ledger.PublicKey, run string) (*Receipt, erro
 		if e.Seq > reading.checkpoint.Size() {
 			b.Unsigned++
 		}
-		return b.add(e.Event)
+		return b.add(e)
 	})
 	if _, bad := errors.AsType[*ledger.Fault](err); err != nil && !bad {
 		return nil, err
@@ -122,18 +122,14 @@ func ReceiptOf(r store.Reader, key ledger.PublicKey, run string) (*Receipt, erro
 
 type builder struct {
 	*Receipt
-	evidence func(seq int64) (ledger.Evidence, error)
-	lines    map[string]*Line
+	lines map[string]*Line
 }
 
-func newBuilder(evidence func(int64) (ledger.Evidence, error)) *builder {
-	if evidence == nil {
-		evidence = func(int64) (ledger.Evidence, error) { return ledger.Evidence{}, nil }
-	}
-	return &builder{&Receipt{Status: store.Running, Sandbox: "not isolated", More: map[string]int{}}, evidence, map[string]*Line{}}
+func newBuilder() *builder {
+	return &builder{&Receipt{Status: store.Running, Sandbox: "not isolated", More: map[string]int{}}, map[string]*Line{}}
 }
 
-func (b *builder) add(e ledger.Event) error {
+func (b *builder) add(e store.Entry) error {
 	b.Events++
 	for _, label := range e.Labels {
 		if !slices.Contains(b.Labels, label) {
@@ -150,11 +146,11 @@ func (b *builder) add(e ledger.Event) error {
 	case ledger.RunSandboxed:
 		b.Sandbox, b.Limits = e.Note, e.Reason
 	case ledger.RunChanged:
-		evidence, err := b.evidence(e.Seq)
+		evidence, err := e.Evidence()
 		b.Changed, b.Changes = e.Note, evidence.Changes
 		return err
 	case ledger.RunOutput:
-		evidence, err := b.evidence(e.Seq)
+		evidence, err := e.Evidence()
 		b.Artifacts = append(b.Artifacts, Artifact{e.Tool, e.Child, e.Outcome, evidence.Artifact})
 		return err
 	case ledger.RunFinished:
@@ -177,7 +173,7 @@ func (b *builder) addUsage(u *action.Usage) {
 	}
 }
 
-func (b *builder) addToLine(e ledger.Event) error {
+func (b *builder) addToLine(e store.Entry) error {
 	l := b.lines[e.Action]
 	if l == nil {
 		if len(b.Lines) >= maxLines {
@@ -189,7 +185,7 @@ func (b *builder) addToLine(e ledger.Event) error {
 		l = &Line{Action: e.Action, Seq: e.Seq, Time: e.Time, Door: e.Door, Tool: e.Tool, Risk: e.Risk, Verdict: e.Verdict, Contract: e.Contract}
 		b.Lines, b.lines[e.Action] = append(b.Lines, l), l
 	}
-	evidence, err := b.evidence(e.Seq)
+	evidence, err := e.Evidence()
 	l.Object, l.Detail, l.Approval = cmp.Or(evidence.Object, l.Object), cmp.Or(evidence.Detail, l.Detail), cmp.Or(e.Approval, l.Approval)
 	l.Masked = append(l.Masked, e.Masked...)
 	if evidence.Arguments != nil {

@@ -25,6 +25,8 @@ type Filter struct {
 	After, Before int64
 	// Newest lists the latest event first.
 	Newest bool
+	// WithEvidence reads what is kept beside each event in the same query, for [Entry.Evidence].
+	WithEvidence bool
 }
 
 func (f *Filter) fields() [9]field {
@@ -42,6 +44,16 @@ func (f *Filter) matches(e *ledger.Event) bool {
 type Entry struct {
 	ledger.Event
 	Line []byte
+
+	evidence []byte
+}
+
+// Evidence returns what is kept beside the event, if its filter asked for that.
+func (e Entry) Evidence() (evidence ledger.Evidence, err error) {
+	if len(e.evidence) > 0 {
+		err = json.Unmarshal(e.evidence, &evidence)
+	}
+	return evidence, err
 }
 
 // Size returns how many events the ledger has.
@@ -138,16 +150,19 @@ func (r Reader) blocks(f Filter, first, last int64) (blocks []int64, err error) 
 }
 
 func (r Reader) scan(f Filter, first, last int64) ([]Entry, error) {
-	w := where{args: []any{first, last}}
+	w, evidence := where{args: []any{first, last}}, "NULL"
+	if f.WithEvidence {
+		w.args, evidence = []any{time.Now().UnixMicro(), first, last}, "(SELECT doc FROM evidence v WHERE v.seq = events.seq AND until > ?)"
+	}
 	for _, field := range f.fields() { // spares parsing most lines that do not match
 		w.and(field.value != "" && field.also == "", `instr(line, ?) > 0`, `"`+field.name+`":`+string(rawjson.Quote(field.value)))
 	}
 	var entries []Entry
 	var bad error
-	err := r.rows(`SELECT seq, line FROM events WHERE seq BETWEEN ? AND ?`+w.sql+` ORDER BY seq`, w.args, func(row scanner) error {
+	err := r.rows(`SELECT seq, line, `+evidence+` FROM events WHERE seq BETWEEN ? AND ?`+w.sql+` ORDER BY seq`, w.args, func(row scanner) error {
 		var entry Entry
 		var seq int64
-		if err := row.Scan(&seq, &entry.Line); err != nil || bad != nil {
+		if err := row.Scan(&seq, &entry.Line, &entry.evidence); err != nil || bad != nil {
 			return err
 		}
 		if entry.Event, bad = parse(seq, entry.Line); bad == nil && f.matches(&entry.Event) {
