@@ -212,7 +212,9 @@ agents:
 	pageSays(t, v.Submit("/resume", "all", "true", "back", "/"), 200, `New runs may start`)
 	v.Sees(run+"/undo", `file_write .*to undo`, `Undo 1 change`)
 	v.Submit(run + "/undo")
-	testbed.Eventually(t, "it is undone", func() bool { return strings.Contains(v.Load(run+"/undo").Words(), "already undone") && p.Read("a.txt") == "" })
+	testbed.Eventually(t, "it is undone", func() bool {
+		return strings.Contains(v.Load(run+"/undo").Words(), "already undone") && p.Read("a.txt") == ""
+	})
 	pageSays(t, v.Submit(run+"/mark", "accepted", "false"), 200, `Marked as not accepted`)
 	p.Write("run.jsonl", v.Load(run+"/export").Body)
 	p.Write("key.txt", p.Run("audit", "key"))

@@ -41,6 +41,8 @@ type Accounts struct {
 	// strangers bounds what people who are not yet known can make this node ask of the provider.
 	strangers *rate.Limiter
 
+	bearers   memo[showing, identity.Actor]
+	upstreams memo[errand, secret.Secret]
 	// followed is the last policy that live runs were held against.
 	followed *policy.Policy
 
@@ -83,10 +85,15 @@ func (a *Accounts) ProviderOf(c *config.Config) (*identity.Provider, error) {
 	return a.provider, nil
 }
 
-// Authenticate returns the person behind a session token.
-func (a *Accounts) Authenticate(ctx context.Context, token string, _ ...string) (identity.Actor, error) {
-	if strings.HasPrefix(token, sessionPrefix) {
+// Authenticate returns the person behind a token: a session's, a service key's, or an access token of the
+// provider's. That must be addressed to writ's audience, or to one of resources.
+func (a *Accounts) Authenticate(ctx context.Context, token string, resources ...string) (identity.Actor, error) {
+	switch {
+	case strings.HasPrefix(token, sessionPrefix):
 		return a.session(ctx, token)
+	case IsKey(token):
+		return a.service(ctx, token)
+	default:
+		return a.bearer(ctx, token, resources)
 	}
-	return identity.Actor{}, fmt.Errorf("%w: run `writ login`", identity.ErrRejected)
 }

@@ -42,6 +42,8 @@ func (a *Accounts) current(ctx context.Context, id string) (*signIn, error) {
 			return nil, errSignedOut
 		case holds && now.Before(s.Good):
 			return s, nil
+		case holds && now.Before(s.Lease) && now.Sub(s.Good) < a.interval(): // a slow provider holds up only one caller
+			return s, nil
 		case now.Before(s.Lease):
 			err = pause(ctx, 20*time.Millisecond)
 		default:

@@ -26,7 +26,7 @@ type grounds func(mandate.Mandate) string
 // run needs none: it can do nothing without showing a good token each time.
 func lapsed(reason string) grounds {
 	return func(m mandate.Mandate) string {
-		if m.Terms().Basis == clientBasis {
+		if OfClient(m) {
 			return ""
 		}
 		return reason
@@ -83,8 +83,11 @@ func outgrown(p *policy.Policy, then, now identity.Actor) string {
 }
 
 // Revalidate does what is due: it asks the provider about the sign-ins that runs rest on,
-// erases those that are over, and holds live runs against a new policy. One goroutine calls it, often.
-func (a *Accounts) Revalidate(ctx context.Context) error {
+// erases those that are over, and holds live runs against a new policy. It is a gate.Chore.
+func (a *Accounts) Revalidate(ctx context.Context, last bool) error {
+	if last {
+		return nil
+	}
 	due, err := signIns.List(a.gate.Store.Read(ctx), store.Query{DueBy: time.Now(), Limit: 256})
 	var work errgroup.Group
 	work.SetLimit(16)

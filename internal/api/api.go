@@ -22,8 +22,10 @@ import (
 type Service struct {
 	Gate     *gate.Gate
 	Accounts *account.Accounts
-	// Catalog asks a server for its tools.
-	Catalog func(ctx context.Context, c *config.Config, server string) (policy.Catalog, error)
+	// Catalog asks a server for its tools, on a person's behalf.
+	Catalog func(ctx context.Context, actor identity.Actor, c *config.Config, server string) (policy.Catalog, error)
+	// TrustAdmins lets an admin who signed in apply any config. Otherwise see [config.Config.ReachesBeyond].
+	TrustAdmins bool
 	// Reconnect drops the connection to a server, so that the next call makes a new one.
 	Reconnect func(c *config.Config, server string)
 	// Vet, if not nil, finds the problems of a config that only the file system shows.
@@ -40,6 +42,8 @@ type Client struct {
 	Service *Service
 	Actor   identity.Actor
 	Remote  *Remote
+	// baseURL is where a caller over HTTP reached the node.
+	baseURL string
 }
 
 // Access is the least that an operation asks of its caller. Operations on runs
@@ -48,6 +52,7 @@ type Access string
 
 // The levels of access.
 const (
+	Anyone  Access = "anyone"  // even a stranger
 	Member  Access = "member"  // anyone who is identified
 	Auditor Access = "auditor" // or an admin
 	Admin   Access = "admin"
@@ -97,6 +102,9 @@ func (op Op[In, Out]) Call(ctx context.Context, client Client, in In) (out Out, 
 	if err != nil {
 		return out, err
 	}
+	if c.baseURL = client.baseURL; c.actor.Method == identity.Service && !op.OpenToKeys() {
+		return out, fmt.Errorf("%w: a service key only starts its agent, and follows the runs that it started", gate.ErrForbidden)
+	}
 	if !c.has(op.Access) {
 		role := map[Access]string{Member: "a person", Operator: "an admin of all tenants", Inspector: "an auditor of all tenants"}[op.Access]
 		if role == "" {
@@ -112,17 +120,20 @@ type call struct {
 	*Service
 	context.Context
 	store.Reader
-	actor identity.Actor
-	roles []string
-	bench policy.Bench
+	actor   identity.Actor
+	roles   []string
+	bench   policy.Bench
+	baseURL string
 }
 
 func (s *Service) begin(ctx context.Context, actor identity.Actor) (*call, error) {
 	bench, err := s.Gate.Refresh(ctx)
 	c := &call{Service: s, Context: ctx, Reader: s.Gate.Store.Read(ctx), actor: actor, bench: bench}
-	if bench.Policy != nil {
+	switch {
+	case actor.Method == identity.Service: // its runs have its owner's roles, and it has none
+	case bench.Policy != nil:
 		c.roles = bench.Policy.Roles(actor)
-	} else if actor.Method == identity.OS {
+	case actor.Method == identity.OS:
 		c.roles = []string{config.Admin}
 	}
 	return c, err
@@ -132,6 +143,8 @@ func (c *call) has(access Access) bool {
 	admin := slices.Contains(c.roles, config.Admin)
 	auditor := admin || slices.Contains(c.roles, config.Auditor)
 	switch access {
+	case Anyone:
+		return true
 	case Member:
 		return c.actor.Name != ""
 	case Auditor:
@@ -157,6 +170,9 @@ func (c *call) inTenant(tenant string) bool { return c.actor.Tenant == "" || c.a
 
 // reaches reports whether something of a person's is the caller's own, or theirs by a role.
 func (c *call) reaches(access Access, owner identity.Actor, tenant string) bool {
+	if c.actor.Method == identity.Service {
+		return owner.Via == c.actor.Via
+	}
 	return c.inTenant(tenant) && (c.has(access) || c.actor.Is(owner))
 }
 

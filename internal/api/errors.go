@@ -43,6 +43,7 @@ func Status(err error) int {
 	_, problems := errors.AsType[config.Problems](err)
 	_, refused := errors.AsType[*action.Refusal](err)
 	_, fault := errors.AsType[*ledger.Fault](err)
+	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
 	switch {
 	case isRemote:
 		return remote.Status
@@ -58,7 +59,7 @@ func Status(err error) int {
 		return http.StatusConflict
 	case is(account.ErrBusy):
 		return http.StatusTooManyRequests
-	case is(rawjson.ErrTooLarge):
+	case tooLarge, is(rawjson.ErrTooLarge):
 		return http.StatusRequestEntityTooLarge
 	case is(store.ErrUnavailable, identity.ErrUnavailable):
 		return http.StatusServiceUnavailable

@@ -19,18 +19,28 @@ import (
 	"github.com/writ/writ/internal/secret"
 )
 
+// maxStrangersBody bounds what someone who is not signed in can have read.
+const maxStrangersBody = 64 << 10
+
 // Mount serves every operation under /api/v1. A GET takes its input from the
 // path and the query, and a POST from the path and a JSON body.
-func (s *Service) Mount(mux *http.ServeMux, authenticate func(*http.Request) (identity.Actor, error)) {
+func (s *Service) Mount(mux *http.ServeMux, authenticate func(*http.Request) (identity.Actor, error), baseURL func(*http.Request) string) {
+	mux.HandleFunc("GET "+LoginCallback, serveLoginCallback)
 	for _, e := range endpoints {
 		mux.HandleFunc(e.Method+" "+e.Path, func(w http.ResponseWriter, r *http.Request) {
-			actor, err := authenticate(r)
+			client := Client{Service: s, baseURL: baseURL(r)}
 			var body []byte
+			var err error
+			if e.Access == Anyone {
+				r.Body = http.MaxBytesReader(w, r.Body, maxStrangersBody)
+			} else {
+				client.Actor, err = authenticate(r)
+			}
 			if err == nil {
 				body, err = e.input(r)
 			}
 			if err == nil {
-				body, err = e.serve(r.Context(), Client{Service: s, Actor: actor}, body)
+				body, err = e.serve(r.Context(), client, body)
 			}
 			if err != nil {
 				Fail(w, &Error{Status(err), s.Gate.Vault.Redact(err.Error())})
@@ -44,7 +54,7 @@ func (s *Service) Mount(mux *http.ServeMux, authenticate func(*http.Request) (id
 // Fail answers a request with an error, as the API does.
 func Fail(w http.ResponseWriter, err error) {
 	status := Status(err)
-	if status == http.StatusUnauthorized {
+	if status == http.StatusUnauthorized && w.Header().Get("WWW-Authenticate") == "" {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
 	reply(w, status, rawjson.Marshal(Error{status, err.Error()}))
@@ -118,11 +128,13 @@ func (op Op[In, Out]) callRemote(ctx context.Context, remote *Remote, in In) (ou
 	if err != nil {
 		return out, err
 	}
-	token, err := remote.Token(ctx)
-	if err != nil {
-		return out, err
+	if op.Access != Anyone {
+		token, err := remote.Token(ctx)
+		if err != nil {
+			return out, err
+		}
+		req.Header.Set("Authorization", "Bearer "+token.Reveal())
 	}
-	req.Header.Set("Authorization", "Bearer "+token.Reveal())
 	resp, err := remote.HTTP.Do(req)
 	if err != nil {
 		return out, err

@@ -8,6 +8,7 @@ import (
 
 	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/gate"
+	"github.com/writ/writ/internal/identity"
 	"github.com/writ/writ/internal/policy"
 )
 
@@ -47,10 +48,27 @@ var Apply = define("POST /policy", Operator, "Apply a config. Live runs are narr
 	return checked, c.Gate.Apply(c, c.actor, next, checked.Current)
 })
 
+// receive checks a config that a caller gave. One that came over HTTP takes the place of the node's own file.
+func (c *call) receive(cfg *config.Config) error {
+	if current := c.bench.Policy; current != nil {
+		cfg.Rebase(current.Config)
+	}
+	if err := cfg.Validate(); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	return nil
+}
+
 // compile joins a draft to the accepted tools, and to those of servers seen for the first time.
 func (c *call) compile(d Draft) (*policy.Policy, Checked, error) {
-	if err := d.Config.Validate(); err != nil {
-		return nil, Checked{}, fmt.Errorf("%w: %w", ErrInvalid, err)
+	if err := c.receive(d.Config); err != nil {
+		return nil, Checked{}, err
+	}
+	// Even a check starts servers and resolves secrets, so this comes first.
+	if c.actor.Method == identity.OIDC && !c.TrustAdmins {
+		if err := d.Config.ReachesBeyond(c.bench.Policy.Config).Err(); err != nil {
+			return nil, Checked{}, fmt.Errorf("%w:\n%s", gate.ErrForbidden, err.Error())
+		}
 	}
 	var checked Checked
 	var problems config.Problems
@@ -88,7 +106,7 @@ func (c *call) catalogs(cfg *config.Config, servers []string) (live map[string]p
 	var asking sync.WaitGroup
 	for _, server := range servers {
 		asking.Go(func() {
-			catalog, err := c.Catalog(c, cfg, server)
+			catalog, err := c.Catalog(c, c.actor, cfg, server)
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/writ/writ/internal/account"
 	"github.com/writ/writ/internal/audit"
 	"github.com/writ/writ/internal/gate"
 	"github.com/writ/writ/internal/identity"
@@ -16,6 +17,13 @@ import (
 
 // Retry runs an ended run's agent again, in a sandbox of this node, and returns at once.
 var Retry = define("POST /runs/{id}/retry", Member, "Run an ended run's agent again on this node, under a new mandate.", func(c *call, in RunID) (RunID, error) {
+	if row, err := c.run(in.ID, Admin); err == nil && account.OfClient(row.Mandate) {
+		run, err := c.Accounts.RetryClient(c, c.actor, row)
+		if err != nil {
+			return RunID{}, err
+		}
+		return RunID{run.Run()}, nil
+	}
 	app, err := c.again(in.ID)
 	if err != nil {
 		return RunID{}, err
@@ -55,6 +63,7 @@ func (c *call) again(id string) (app gate.Application, err error) {
 	default:
 		app.Application = policy.Application{Actor: c.actor, Agent: terms.Agent, Scene: terms.Scene, Basis: mandate.Basis{Ground: mandate.Retry, Of: terms.Run}}
 	}
+	app.Admit = account.Admit
 	app.Launch, err = c.launchOf(row)
 	return app, err
 }

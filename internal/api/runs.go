@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/writ/writ/internal/account"
 	"github.com/writ/writ/internal/action"
 	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/gate"
@@ -114,7 +115,7 @@ var Launch = define("POST /launch", Member, "Run an agent or a workflow on this 
 })
 
 func (c *call) application(g Grant, command string) gate.Application {
-	return gate.Application{Launch: gate.Launch{Input: g.Input},
+	return gate.Application{Launch: gate.Launch{Input: g.Input}, Admit: account.Admit,
 		Application: policy.Application{Actor: c.actor, Agent: g.Agent, Scene: g.Scene, Basis: mandate.Basis{Ground: mandate.Command, Of: command}}}
 }
 

@@ -80,8 +80,8 @@ type Tested struct {
 
 // Test judges each test's call under a config, with the file's autonomy. It starts and calls no server.
 var Test = define("POST /policy/test", Operator, "Run policy tests against a config.", func(c *call, s Suite) (tested Tested, err error) {
-	if err := s.Config.Validate(); err != nil {
-		return tested, fmt.Errorf("%w: %w", ErrInvalid, err)
+	if err := c.receive(s.Config); err != nil {
+		return tested, err
 	}
 	src := c.accepted(s.Config)
 	if errs, _ := policy.New(src).Check(); len(errs) > 0 {

@@ -108,7 +108,7 @@ func (a *app) root() *cobra.Command {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 	}
 	for _, commands := range []func() []*cobra.Command{
-		a.initCommands, a.policyCommands, a.toolCommands, a.runCommands, a.serveCommands, a.mcpCommands,
+		a.initCommands, a.accountCommands, a.policyCommands, a.toolCommands, a.runCommands, a.serveCommands, a.mcpCommands,
 		a.approvalCommands, a.stopCommands, a.auditCommands, a.explainCommands, a.improveCommands,
 	} {
 		root.AddCommand(commands()...)

@@ -89,6 +89,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.StringVar(&certFile, "tls-cert", "", "serve HTTPS with the certificate chain in this PEM `file`, which is read again when it changes")
 	flags.StringVar(&keyFile, "tls-key", "", "the PEM `file` of that certificate's private key")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	flags.BoolVar(&serving.TrustAdmins, "trust-admins", false, "let an admin who signs in apply a config that changes this machine's programs, files and secrets")
 	flags.StringVar(&metrics, "metrics-listen", "", "also serve /metrics, /healthz and /readyz on this `address`")
 	flags.IntVar(&serving.MaxConnections, "max-connections", 4096, "the most connections at once")
 	flags.DurationVar(&serving.Drain, "drain", 30*time.Second, "how long calls in flight get to finish after SIGTERM")

@@ -57,6 +57,9 @@ func (c *Config) check(r *Report) {
 	}
 	for name, t := range c.Tools {
 		checkName(r, Key("tools").At(name), name)
+		if t.Audience+t.Scope != "" {
+			r.Add(Key("tools").At(name), "audience and scope are for a server's tools; writ gets no token for this one")
+		}
 		r.Known(Key("tools").At(name, "roles"), "role", c.RoleNames(), t.Roles...)
 	}
 	for name, a := range c.Agents {
@@ -107,6 +110,7 @@ func (c *Config) checkServer(r *Report, name string, s Server) {
 	key := Key("servers").At(name)
 	checkName(r, key, name)
 	checkProgram(r, key, s.Command, s.URL)
+	c.checkAuth(r, key, s)
 	for other := range c.Servers {
 		if strings.HasPrefix(name, other+"_") {
 			r.Add(key, "its tools could be mistaken for those of the server %s; rename one, or use - for _", other)

@@ -46,6 +46,9 @@ func (s *ServerSandbox) Grants() Grants {
 type Auth struct {
 	Bearer  Password                   `json:"bearer,omitzero" doc:"A shared token, as a reference."`
 	Headers map[string]secret.Template `json:"headers,omitempty" doc:"Headers to add to each request."`
+
+	Exchange          *Target            `json:"exchange,omitzero" doc:"Call as the run's person, with a token that is exchanged for theirs."`
+	ClientCredentials *ClientCredentials `json:"client_credentials,omitzero" doc:"Call as an OAuth client, with a token of its own."`
 }
 
 // Trust is how far a server is believed.
@@ -90,6 +93,9 @@ type ToolSettings struct {
 	Owner   string      `json:"owner,omitzero" doc:"Who answers for it."`
 	Roles   []string    `json:"roles,omitempty" doc:"It exists only for people with one of these roles. A sensitive tool must name some."`
 	Timeout Duration    `json:"timeout,omitzero" doc:"How long a call may take."`
+
+	Audience string `json:"audience,omitzero" doc:"The audience of this tool's token, in place of the server's."`
+	Scope    string `json:"scope,omitzero" doc:"The scopes of this tool's token, in place of the server's."`
 }
 
 // A LocalTool runs inside the agent's process, which asks before and reports after.
@@ -104,6 +110,8 @@ func (s ToolSettings) Over(base ToolSettings) ToolSettings {
 	s.Risk = cmp.Or(s.Risk, base.Risk)
 	s.Owner = cmp.Or(s.Owner, base.Owner)
 	s.Timeout = cmp.Or(s.Timeout, base.Timeout)
+	s.Audience = cmp.Or(s.Audience, base.Audience)
+	s.Scope = cmp.Or(s.Scope, base.Scope)
 	if len(s.Roles) == 0 {
 		s.Roles = base.Roles
 	}

@@ -37,7 +37,7 @@ func (g *Gate) End(tx *store.Tx, id string, status store.Status, reason string) 
 			}
 		}
 	}
-	if err := g.cancelApprovals(tx, store.Query{Run: id}, func(a *Approval) bool { return !a.Proposal || status == store.Stopped }); err != nil {
+	if err := g.cancelApprovals(tx, store.Query{Run: id}, func(a *Approval) bool { return !a.Proposal || status == store.Stopped || status == store.Revoked }); err != nil {
 		return nil, err
 	}
 	if row.Status != store.Running {

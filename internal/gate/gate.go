@@ -39,6 +39,9 @@ type Toolbox interface {
 	Prepare(run *Run, tool string, args []byte) *Call
 }
 
+// A Chore is done every second while the gate is started, and a last time as it closes. None waits for another.
+type Chore func(ctx context.Context, last bool) error
+
 // A Gate is one node's gate.
 type Gate struct {
 	Store *store.Store
@@ -47,8 +50,8 @@ type Gate struct {
 	Tools Toolbox
 	// Observe, if not nil, is called as a call comes in, and what it returns with how the call was answered.
 	Observe func(context.Context) (context.Context, func(ledger.Event))
-	// Chore, if not nil, is done every second while the gate is started, and a last time as it closes.
-	Chore func(ctx context.Context, last bool) error
+	// Chores must be set before the gate is started.
+	Chores []Chore
 
 	hookHome      string
 	digest, token func([]byte) string

@@ -34,8 +34,8 @@ func (g *Gate) Start(ctx context.Context) error {
 	})
 	g.every(ctx, time.Second, nil, func() error { return g.Sweep(ctx) })
 	g.every(ctx, time.Second, g.notices, func() error { return notify.Deliver(ctx, g.Store, g.Vault) })
-	if g.Chore != nil {
-		g.every(ctx, time.Second, nil, func() error { return g.Chore(ctx, false) })
+	for _, chore := range g.Chores {
+		g.every(ctx, time.Second, nil, func() error { return chore(ctx, false) })
 	}
 	_, err = g.Refresh(ctx)
 	return err
@@ -81,8 +81,8 @@ func (g *Gate) Close(ctx context.Context) error {
 		defer tx.Sign()
 		return g.evict(tx, g.Store.Node())
 	})
-	if g.Chore != nil {
-		_ = g.Chore(ctx, true) // it says for itself what went wrong
+	for _, chore := range g.Chores {
+		_ = chore(ctx, true) // it says for itself what went wrong
 	}
 	return err
 }

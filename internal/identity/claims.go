@@ -122,16 +122,18 @@ func (p *Provider) userInfo(ctx context.Context, access secret.Secret, subject s
 type Bearer struct {
 	Actor Actor
 	// Client is the application that the token was issued to, if it says.
-	Client string
-	// Authenticated is when the person last proved who they are, if the token says.
-	Issued, Authenticated, Expires time.Time
+	Client          string
+	Issued, Expires time.Time
 }
+
+// IsJWT reports whether a token has the form of a signed JWT.
+func IsJWT(token string) bool { return strings.Count(token, ".") == 2 }
 
 // Verify checks an access token that a caller shows: a JWT by the provider's keys,
 // and any other by introspection. It must be for writ's audience, or for one of resources.
 func (p *Provider) Verify(ctx context.Context, token secret.Secret, resources ...string) (Bearer, error) {
 	verify := p.introspect
-	if strings.Count(token.Reveal(), ".") == 2 {
+	if IsJWT(token.Reveal()) {
 		verify = p.verifyJWT
 	}
 	registered, c, err := verify(ctx, token.Reveal(), append([]string{p.Audience}, resources...)...)
@@ -141,9 +143,6 @@ func (p *Provider) Verify(ctx context.Context, token secret.Secret, resources ..
 		return Bearer{}, fmt.Errorf("%w: this is an ID token or a logout token; send an access token", ErrRejected)
 	}
 	b := Bearer{Client: cmp.Or(c.text("client_id"), c.text("azp")), Issued: registered.IssuedAt.Time(), Expires: registered.Expiry.Time()}
-	if at := new(jwt.NumericDate); at.UnmarshalJSON(c["auth_time"]) == nil {
-		b.Authenticated = at.Time()
-	}
 	b.Actor, err = p.actor(ctx, c, token)
 	return b, err
 }

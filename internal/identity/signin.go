@@ -30,7 +30,9 @@ func NewAttempt(redirect string) Attempt {
 	return Attempt{State: rand.Text(), Nonce: rand.Text(), Verifier: rand.Text() + rand.Text(), Redirect: redirect}
 }
 
-func (p *Provider) scope(e *endpoints) string {
+func (p *Provider) scope(e *endpoints) string { return strings.Join(p.scopes(e), " ") }
+
+func (p *Provider) scopes(e *endpoints) []string {
 	scopes := p.Scopes
 	if scopes == nil {
 		scopes = []string{"email", "profile"}
@@ -40,7 +42,20 @@ func (p *Provider) scope(e *endpoints) string {
 			}
 		}
 	}
-	return strings.Join(append([]string{"openid"}, slices.DeleteFunc(slices.Clone(scopes), func(s string) bool { return s == "openid" })...), " ")
+	return append([]string{"openid"}, without(scopes, "openid")...)
+}
+
+func without(scopes []string, scope string) []string {
+	return slices.DeleteFunc(slices.Clone(scopes), func(s string) bool { return s == scope })
+}
+
+// ResourceScopes lists the scopes that another client's token needs, for writ to learn who its person is.
+func (p *Provider) ResourceScopes(ctx context.Context) []string {
+	e, err := p.endpoints(ctx)
+	if err != nil {
+		e = new(endpoints) // the client will find for itself that the provider is down
+	}
+	return without(p.scopes(e), "offline_access")
 }
 
 // AuthorizationURL returns where to send the browser.

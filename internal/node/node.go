@@ -50,9 +50,9 @@ func Open(ctx context.Context, options store.Options) (*Node, error) {
 	}
 	n.Accounts = account.New(n.Gate)
 	n.API = &api.Service{Gate: n.Gate, Accounts: n.Accounts}
-	n.Gate.Chore = func(ctx context.Context, last bool) error {
+	n.Gate.Chores = []gate.Chore{n.Accounts.Revalidate, func(ctx context.Context, last bool) error {
 		return errors.Join(n.keepCheckpoint(ctx, last), topic.Erase(ctx, s))
-	}
+	}}
 	n.API.Reconnect = func(c *config.Config, server string) {
 		others := *c
 		others.Servers = maps.Clone(c.Servers)

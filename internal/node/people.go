@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/writ/writ/internal/account"
 	"github.com/writ/writ/internal/api"
 	"github.com/writ/writ/internal/door"
 	"github.com/writ/writ/internal/gate"
@@ -31,7 +32,8 @@ func (n *Node) servePeople(s Serving) (http.Handler, error) {
 	}
 	p := &people{n, s, token}
 	mux := http.NewServeMux()
-	n.API.Mount(mux, p.authenticate)
+	n.API.Mount(mux, p.authenticate, p.baseURL)
+	p.mountClients(mux)
 	p.mountConsole(mux)
 	return p.guard(mux), nil
 }
@@ -101,7 +103,7 @@ func (p *people) baseURL(r *http.Request) string {
 // authenticate returns the person whose token a request to the API carries.
 func (p *people) authenticate(r *http.Request) (identity.Actor, error) {
 	token := door.Token(r)
-	if p.Gate.Policy().Config.Identity != nil {
+	if p.Gate.Policy().Config.Identity != nil || account.IsKey(token) {
 		return p.Accounts.Authenticate(r.Context(), token)
 	} else if subtle.ConstantTimeCompare([]byte(token), []byte(p.localToken.Reveal())) == 1 {
 		return identity.Local(), nil

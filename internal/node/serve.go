@@ -22,6 +22,8 @@ type Serving struct {
 	Listener net.Listener
 	// TLS, if not nil, is the certificate that Listener presents.
 	TLS *Certificate
+	// TrustAdmins lets an admin who signs in do all that one at this machine can.
+	TrustAdmins bool
 	// Metrics, if not nil, serves /metrics, /healthz and /readyz to whoever reaches it.
 	Metrics net.Listener
 	// MaxConnections bounds the connections to Listener.
@@ -64,6 +66,7 @@ func (n *Node) Serve(ctx context.Context, s Serving) error {
 	if err != nil {
 		return err
 	}
+	n.API.TrustAdmins = s.TrustAdmins
 	go n.greet(ctx)
 	keeper := &doorman{Listener: s.Listener, limit: s.MaxConnections, claims: map[string]int{}}
 	metrics.Gauge("writ_connections", "Open connections.", keeper.connections)

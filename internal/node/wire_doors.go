@@ -18,7 +18,7 @@ func (n *Node) wireDoors() {
 	n.Servers = upstream.New(n.Vault, n.Options.Dir)
 	n.closers = append(n.closers, n.Servers.Close)
 	n.Tools = tool.New(n.Gate, n.Servers)
-	n.Gate.Tools, n.API.Catalog = n.Tools, n.Servers.Catalog
+	n.Gate.Tools, n.Tools.Credential, n.API.Catalog = n.Tools, n.credential, n.catalog
 
 	reported := actions.New(n.Gate)
 	n.Doors.Handle("/mcp", n.Tools)

@@ -133,14 +133,19 @@ func (p *Policy) registerServer(name string) {
 		}
 		defs, remotes = append(defs, def), append(remotes, def.String("name"))
 	}
-	route := serverRoute(server)
 	for i, exposed := range ExposedNames(name, remotes) {
+		set := settings(server, remotes[i])
 		p.add(&Tool{Name: exposed, Server: name, Remote: remotes[i], Door: action.Tool, Definition: defs[i],
-			ToolSettings: settings(server, remotes[i]), route: route})
+			ToolSettings: set, route: toolRoute(server, set)})
 	}
 }
 
-func serverRoute(s config.Server) string { return fmt.Sprintf("%q %q %q", s.URL, s.Command, s.Dir) }
+func serverRoute(s config.Server) string { return toolRoute(s, config.ToolSettings{}) }
+
+// toolRoute says where a call goes, and as whom. A mandate never follows it elsewhere, or to a wider token.
+func toolRoute(s config.Server, t config.ToolSettings) string {
+	return fmt.Sprintf("%q %q %q %t %q", s.URL, s.Command, s.Dir, s.Auth.Exchange != nil, s.Target(t))
+}
 
 // settings merges the entries that match a tool, the most specific last.
 func settings(server config.Server, remote string) config.ToolSettings {

@@ -218,7 +218,7 @@ func (s *session) soleCaller() (found *call) {
 
 // answer responds to a legacy server's request.
 func (s *session) answer(m mcp.Message, about *call) {
-	result, err, header := []byte("{}"), error(nil), s.header
+	result, err, header := []byte("{}"), error(nil), s.credential()
 	switch {
 	case m.Method == "ping":
 	case m.Method != mcp.Elicit && m.Method != mcp.Sample:

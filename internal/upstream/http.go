@@ -222,7 +222,7 @@ func (e *endpoint) get(ctx context.Context, credential http.Header, after string
 
 func (e *endpoint) watch() {
 	e.session.keepOpen(func() bool {
-		resp, err := e.get(e.session.ctx, e.session.header, "")
+		resp, err := e.get(e.session.ctx, e.session.credential(), "")
 		if err == nil {
 			_, _ = e.read(resp.Body, nil, new(string))
 			_ = resp.Body.Close()
@@ -237,7 +237,7 @@ func (e *endpoint) close() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	if resp, err := Send(ctx, http.MethodDelete, e.url, e.headers(e.session.header), nil); err == nil {
+	if resp, err := Send(ctx, http.MethodDelete, e.url, e.headers(e.session.credential()), nil); err == nil {
 		_ = resp.Body.Close()
 	}
 }

@@ -15,12 +15,14 @@ import (
 	"net/http"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/mcp"
 	"github.com/writ/writ/internal/policy"
+	"github.com/writ/writ/internal/rawjson"
 	"github.com/writ/writ/internal/secret"
 )
 
@@ -96,7 +98,7 @@ func (p *Pool) Shared(c *config.Config, name string) (Credential, error) {
 
 func route(c *config.Config, name string) string {
 	s := c.Servers[name]
-	return fmt.Sprintf("%q %q %q %q %q %v %v", c.Dir(), s.URL, s.Command, s.Env, s.Dir, s.Auth, s.Sandbox)
+	return fmt.Sprintf("%q %q %q %q %q %s %v", c.Dir(), s.URL, s.Command, s.Env, s.Dir, rawjson.Marshal(s.Auth), s.Sandbox)
 }
 
 // Link returns the way to one of c's servers. It connects when it is first used.
@@ -115,9 +117,23 @@ func (p *Pool) Link(c *config.Config, name string, cred Credential) (Link, error
 	}
 	id := identity{name, p.places[at], cred.Holder}
 	if p.servers[id] == nil {
+		p.dropIdle()
 		p.servers[id] = newServer(p, c, name)
 	}
+	if cred.Holder != "" {
+		p.servers[id].lastUse.Store(&use{cred.Header, time.Now()})
+	}
 	return Link{p.servers[id], cred.Header}, nil
+}
+
+// dropIdle ends the sessions of holders who have made no call for an hour, so that they do not pile up.
+func (p *Pool) dropIdle() {
+	for id, s := range p.servers {
+		if last := s.lastUse.Load(); last != nil && time.Since(last.at) > time.Hour {
+			delete(p.servers, id)
+			p.retired.Go(s.retire)
+		}
+	}
 }
 
 // Catalog asks a server what it offers now.
@@ -126,6 +142,11 @@ func (p *Pool) Catalog(ctx context.Context, c *config.Config, name string) (poli
 	if err != nil {
 		return policy.Catalog{}, err
 	}
+	return p.CatalogAs(ctx, c, name, cred)
+}
+
+// CatalogAs is [Pool.Catalog] with a credential other than the shared one.
+func (p *Pool) CatalogAs(ctx context.Context, c *config.Config, name string, cred Credential) (policy.Catalog, error) {
 	link, err := p.Link(c, name, cred)
 	if err != nil {
 		return policy.Catalog{}, err

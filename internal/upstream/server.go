@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/writ/writ/internal/config"
@@ -33,9 +34,17 @@ type server struct {
 	cancel context.CancelFunc
 	// inUse is read-locked by every call, so that retiring can wait for them.
 	inUse sync.RWMutex
+	// lastUse is set only for a connection that belongs to one holder.
+	lastUse atomic.Pointer[use]
 
 	mu     sync.Mutex // guards latest
 	latest *attempt
+}
+
+// A use is a holder's latest credential, and when it was given.
+type use struct {
+	header http.Header
+	at     time.Time
 }
 
 // An attempt is one try at a session. Its other fields are set when done is closed.

@@ -46,7 +46,7 @@ type session struct {
 	ctx   context.Context
 	end   context.CancelCauseFunc
 	close func()
-	// header is the credential that opened it, for what is sent outside any call.
+	// header is the credential that opened it.
 	header http.Header
 
 	// The handshake sets these.
@@ -61,6 +61,14 @@ type session struct {
 	mu         sync.Mutex // guards the maps
 	calls      map[string]*call
 	subscribed map[string]bool
+}
+
+// credential returns what to send outside any call. A holder's first token may have expired long ago.
+func (s *session) credential() http.Header {
+	if last := s.server.lastUse.Load(); last != nil {
+		return last.header
+	}
+	return s.header
 }
 
 func (s *session) speaks() string {
@@ -194,7 +202,7 @@ func (s *session) agree(ctx context.Context, g greeting) error {
 func (s *session) listen(filter string) {
 	params := rawjson.Object{}.With("notifications", []byte(filter))
 	s.keepOpen(func() bool {
-		_, err := s.exchange(s.ctx, &call{Request: Request{Method: mcp.Listen, Params: params}, header: s.header, modern: true})
+		_, err := s.exchange(s.ctx, &call{Request: Request{Method: mcp.Listen, Params: params}, header: s.credential(), modern: true})
 		_, refused := errors.AsType[*mcp.Error](err)
 		return !refused
 	})

@@ -11,12 +11,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"sync"
 
 	"github.com/writ/writ/internal/action"
 	"github.com/writ/writ/internal/config"
-	"github.com/writ/writ/internal/door"
 	"github.com/writ/writ/internal/gate"
 	"github.com/writ/writ/internal/mcp"
 	"github.com/writ/writ/internal/policy"
@@ -27,12 +25,8 @@ import (
 // A Door serves tools, and is the gate's [gate.Toolbox]. Set its fields and
 // register tools before it serves.
 type Door struct {
-	// Authenticate returns the run that a request is for. The default takes a run's token.
-	Authenticate func(*http.Request) (*gate.Run, error)
-	// Challenge gives the WWW-Authenticate header of a 401.
-	Challenge func(*http.Request) string
-	// Credential gets what a run presents to one of c's servers. The default is the one that the config shares.
-	Credential func(ctx context.Context, run *gate.Run, c *config.Config, server string) (upstream.Credential, error)
+	// Credential gets what a run presents to one of c's servers: for a tool with these settings, or with none for the rest.
+	Credential func(ctx context.Context, run *gate.Run, c *config.Config, server string, tool config.ToolSettings) (upstream.Credential, error)
 	// EndStreams ends the standing streams of notifications, so that a server can shut down without waiting for them.
 	EndStreams func()
 
@@ -52,11 +46,6 @@ type Door struct {
 func New(g *gate.Gate, pool *upstream.Pool) *Door {
 	d := &Door{gate: g, pool: pool, builtins: map[string]func(*gate.Run) *gate.Call{}, closing: make(chan struct{})}
 	d.EndStreams = sync.OnceFunc(func() { close(d.closing) })
-	d.Authenticate = func(r *http.Request) (*gate.Run, error) { return g.Authenticate(r.Context(), door.Token(r)) }
-	d.Challenge = func(*http.Request) string { return `Bearer realm="writ"` }
-	d.Credential = func(_ context.Context, _ *gate.Run, c *config.Config, server string) (upstream.Credential, error) {
-		return pool.Shared(c, server)
-	}
 	pool.Heard = d.announce
 	g.Listen(d.followPolicy)
 	return d
@@ -80,10 +69,15 @@ func (d *Door) Prepare(run *gate.Run, tool string, args []byte) *gate.Call {
 	return call
 }
 
-// link is the one place where a server's credential is taken.
+// link returns the way to a server for anything but a call to a tool.
 func (d *Door) link(ctx context.Context, run *gate.Run, server string) (link upstream.Link, whose string, err error) {
+	return d.linkFor(ctx, run, server, config.ToolSettings{})
+}
+
+// linkFor is the one place where a server's credential is taken.
+func (d *Door) linkFor(ctx context.Context, run *gate.Run, server string, tool config.ToolSettings) (link upstream.Link, whose string, err error) {
 	c := d.gate.Policy().Config // if this is newer than the decision's, the commit sends the call back
-	cred, err := d.Credential(ctx, run, c, server)
+	cred, err := d.Credential(ctx, run, c, server, tool)
 	if err == nil {
 		link, err = d.pool.Link(c, server, cred)
 	}
@@ -98,7 +92,7 @@ type forwarding struct {
 }
 
 func (f *forwarding) ready(ctx context.Context, d *policy.Decision) (whose string, err error) {
-	if f.link, whose, err = f.door.link(ctx, f.run, d.Registered.Server); err == nil {
+	if f.link, whose, err = f.door.linkFor(ctx, f.run, d.Registered.Server, d.Registered.ToolSettings); err == nil {
 		err = f.link.Check(ctx, d.Registered)
 	}
 	if errors.Is(err, upstream.ErrChanged) {

@@ -3,7 +3,6 @@ package tool
 import (
 	"errors"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"strconv"
 	"strings"
@@ -11,6 +10,7 @@ import (
 	"time"
 
 	"github.com/writ/writ/internal/door"
+	"github.com/writ/writ/internal/identity"
 	"github.com/writ/writ/internal/mcp"
 	"github.com/writ/writ/internal/rawjson"
 	"github.com/writ/writ/internal/sse"
@@ -26,10 +26,10 @@ func (d *Door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		out.fail(http.StatusForbidden, errors.New("a web page from elsewhere may not call this door"))
 		return
 	}
-	run, err := d.Authenticate(r)
+	run, err := d.gate.Authenticate(r.Context(), door.Token(r))
 	if err != nil {
 		if door.Status(err) == http.StatusUnauthorized {
-			w.Header().Set("WWW-Authenticate", d.Challenge(r))
+			w.Header().Set("WWW-Authenticate", `Bearer realm="writ"`)
 		}
 		out.fail(door.Status(err), errors.New(d.gate.Vault.Redact(err.Error())))
 		return
@@ -60,9 +60,8 @@ func (d *Door) trusts(origin string) bool {
 	if err != nil {
 		return false
 	}
-	address, _ := netip.ParseAddr(u.Hostname())
 	p := d.gate.Policy()
-	return address.IsLoopback() || u.Hostname() == "localhost" || p != nil && strings.TrimSuffix(p.Config.URL, "/") == origin
+	return identity.Loopback(u) || p != nil && strings.TrimSuffix(p.Config.URL, "/") == origin
 }
 
 func (x *exchange) post(r *http.Request, out *stream) {

@@ -89,7 +89,8 @@ func (s storage) AuthRequestByCode(_ context.Context, code string) (op.AuthReque
 }
 
 func (s storage) TokenRequestByRefreshToken(_ context.Context, token string) (op.RefreshTokenRequest, error) {
-	return s.find(token)
+	r, err := s.find(token)
+	return struct{ op.RefreshTokenRequest }{r}, err // or the library takes it for an authorisation request
 }
 
 func (s storage) SaveAuthCode(_ context.Context, id, code string) error {

@@ -1,0 +1,101 @@
+package account
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/writ/writ/internal/config"
+	"github.com/writ/writ/internal/identity"
+	"github.com/writ/writ/internal/secret"
+	"github.com/writ/writ/internal/store"
+)
+
+// expiryMargin is how long before its expiry an upstream token is replaced, so that none runs out on the way.
+const expiryMargin = 30 * time.Second
+
+// An errand is a token for an upstream: who asks for it, for whom, and for what.
+type errand struct {
+	tokenURL, client string
+	// person is "" for a token of the client's own.
+	person string
+	target identity.Target
+}
+
+func (a *Accounts) upstream(ctx context.Context, e errand, ask func(context.Context) (identity.Tokens, error)) (secret.Secret, error) {
+	return a.upstreams.get(ctx, e, func(ctx context.Context) (secret.Secret, time.Time, error) {
+		t, err := ask(ctx)
+		if err != nil {
+			return secret.Secret{}, time.Time{}, err
+		}
+		a.gate.Vault.Learn(t.Access.Reveal(), t.Expires.Add(time.Minute)) // a server may echo it
+		return t.Access, t.Expires.Add(-min(expiryMargin, time.Until(t.Expires)/2)), nil
+	})
+}
+
+// Exchanged returns a token that is the person's own at the target. There is no other to fall back on.
+func (a *Accounts) Exchanged(ctx context.Context, c *config.Config, actor identity.Actor, target identity.Target) (secret.Secret, error) {
+	p, err := a.ProviderOf(c)
+	if err != nil {
+		return secret.Secret{}, err
+	} else if actor.Method != identity.OIDC || actor.Issuer != p.Issuer {
+		return secret.Secret{}, fmt.Errorf("%s did not sign in with %s, so there is no token of theirs to exchange; use `writ login` and --server", actor.Name, p.Issuer)
+	}
+	return a.upstream(ctx, errand{p.Issuer, p.ClientID, personKey(actor) + " " + actor.Tenant, target}, func(ctx context.Context) (identity.Tokens, error) {
+		s, err := a.subject(ctx, actor)
+		if err != nil {
+			return identity.Tokens{}, err
+		}
+		t, err := a.tokens(s)
+		if err != nil {
+			return identity.Tokens{}, err
+		}
+		return p.Exchange(ctx, t.Access, target)
+	})
+}
+
+// subject returns the sign-in whose token is exchanged. A proposal may be carried out
+// after the one behind it has ended, and then the person's latest stands in.
+func (a *Accounts) subject(ctx context.Context, actor identity.Actor) (*signIn, error) {
+	s, err := a.current(ctx, actor.Via)
+	if !errors.Is(err, errSignedOut) {
+		return s, err
+	}
+	if latest, _ := signIns.Latest(a.gate.Store.Read(ctx), store.Query{Key: personKey(actor)}); latest != nil {
+		if s, err := a.current(ctx, latest.Actor.Via); err == nil && outgrown(a.gate.Policy(), actor, s.Actor) == "" {
+			return s, nil
+		}
+	}
+	return nil, fmt.Errorf("%s is no longer signed in", actor.Name)
+}
+
+// ClientToken returns a token of an OAuth client's own, and that client's id.
+func (a *Accounts) ClientToken(ctx context.Context, c *config.Config, cc config.ClientCredentials, target identity.Target) (secret.Secret, string, error) {
+	client, err := a.client(ctx, c, cc)
+	if err != nil {
+		return secret.Secret{}, "", err
+	}
+	token, err := a.upstream(ctx, errand{tokenURL: client.TokenURL, client: client.ID, target: target}, func(ctx context.Context) (identity.Tokens, error) {
+		return client.Credentials(ctx, target)
+	})
+	return token, client.ID, err
+}
+
+// client returns writ's own client at its provider, with whatever cc gives in its place.
+func (a *Accounts) client(ctx context.Context, c *config.Config, cc config.ClientCredentials) (client identity.Client, err error) {
+	if client.TokenURL = cc.TokenURL; cc.TokenURL == "" {
+		p, err := a.ProviderOf(c)
+		if err == nil {
+			client, err = p.Client(ctx)
+		}
+		if err != nil {
+			return client, err
+		}
+	}
+	if cc.ClientID != "" {
+		client.ID = cc.ClientID
+		client.Secret, err = a.gate.Vault.Resolve(c.Dir(), secret.Template(cc.ClientSecret))
+	}
+	return client, err
+}
