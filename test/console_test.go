@@ -1,6 +1,7 @@
 package test
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -274,4 +275,33 @@ func TestConsolePagesItsLists(t *testing.T) {
 			t.Errorf("the two pages of %s list %d", start, got)
 		}
 	}
+}
+
+func TestConsoleKeepsTenantsApart(t *testing.T) {
+	t.Parallel()
+	testbed.Engines(t, func(t *testing.T, database string) {
+		provider := idp.Start(t, idp.Person{Name: "lee", Tenant: "acme"}, idp.Person{Name: "ada", Tenant: "acme"}, idp.Person{Name: "sam"})
+		b := &branch{Project: testbed.New(t, ""), bank: testbed.NewBank(t)}
+		b.Env = []string{idp.Env, "WRIT_DATABASE=" + database}
+		b.configure(financeDecides + provider.Config() + "  tenant_claim: tenant\n  all_tenants: [sam@example.com]\n")
+		b.Write("writ.yaml", strings.Replace(b.Read("writ.yaml"), "[lee, sam]", "[lee@example.com, sam@example.com], auditor: [ada@example.com]", 1))
+		b.node = b.Serve()
+		for _, tenant := range []string{"acme", "globex"} {
+			b.grant = b.Grant("teller", "--scene", "tenant="+tenant)
+			b.runs("bank_balance", `{}`)
+			b.held("bank_refund", `{"to":"refund-`+tenant+`"}`)
+			b.held("bank_revoke", `{"to":"revoke-`+tenant+`"}`)
+		}
+		for person, want := range map[string]string{"lee": "[refund-acme]", "ada": "[refund-acme revoke-acme]", "sam": "[refund-acme refund-globex]"} {
+			v := b.node.Stranger(t)
+			provider.Browse(v.Client, b.node.URL+"/signin/start", person)
+			if got := fmt.Sprint(regexp.MustCompile(`re\w+-(acme|globex)`).FindAllString(v.Load("/approvals").Words(), -1)); got != want {
+				t.Errorf("%s sees %s, and not %s", person, got, want)
+			}
+			if person == "ada" {
+				v.Sees("/", `Calls 1 `)
+				pageSays(t, v.Load("/runs/"+b.grant.Run), 404)
+			}
+		}
+	})
 }

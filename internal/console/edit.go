@@ -29,7 +29,7 @@ func (in input) Rows() int { return min(strings.Count(in.Value, "\n")+1+len(in.V
 
 // inputsFor gives each argument a field of its own, since JSON is hard to type on a phone.
 func inputsFor(args jsontext.Value, whole bool) (inputs []input) {
-	list := members(args)
+	list := firstMembers(args, maxInputs+1)
 	if whole || len(list) == 0 || len(list) > maxInputs {
 		return []input{{Key: "json", Value: editable(args)}}
 	}

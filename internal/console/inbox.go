@@ -11,6 +11,7 @@ import (
 	"github.com/writ/writ/internal/api"
 	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/gate"
+	"github.com/writ/writ/internal/policy"
 	"github.com/writ/writ/internal/rawjson"
 )
 
@@ -45,7 +46,7 @@ func (r request) Allows(d config.Decision) bool {
 
 // Question returns what the agent asks, if the request is a question and not a call.
 func (r request) Question() string {
-	if slices.Contains(r.Decisions, config.Approve) {
+	if r.Tool != policy.AskHuman {
 		return ""
 	}
 	args, _ := rawjson.Parse(r.Arguments)

@@ -36,7 +36,7 @@ func reveal(html string) []byte {
 		}
 		escapes := display.Line(run)
 		if !inTag && !textOnly {
-			escapes = `<mark class="unseen" title="Invisible or direction-changing">` + escapes + `</mark>`
+			escapes = "<mark>" + escapes + "</mark>"
 		}
 		page, i = append(page, escapes...), i+len(run)
 	}

@@ -21,14 +21,26 @@ func Link(ctx context.Context, s *store.Store, baseURL string, actor identity.Ac
 	return baseURL + "/signin/link?code=" + code, err
 }
 
-func followLink(v *visit) error {
-	var link *session
-	err := v.store().Write(v.r.Context(), func(tx *store.Tx) (err error) {
-		if link, err = links.Get(tx.Reader, digest(v.store(), links.Kind, v.query("code"))); err == nil {
-			links.Delete(tx, link.ID)
+// claim uses a link up. A wrong code costs no write.
+func (v *visit) claim(code string) (link *session, err error) {
+	id := digest(v.store(), links.Kind, code)
+	if _, err := links.Get(v.store().Read(v.r.Context()), id); err != nil {
+		return nil, err
+	}
+	err = v.store().Write(v.r.Context(), func(tx *store.Tx) (err error) {
+		if link, err = links.Get(tx.Reader, id); err == nil {
+			links.Delete(tx, id)
 		}
 		return err
 	})
+	return link, err
+}
+
+func followLink(v *visit) error {
+	if v.r.Method == http.MethodHead { // whatever only checks the link must not use it up
+		return nil
+	}
+	link, err := v.claim(v.query("code"))
 	switch {
 	case errors.Is(err, store.ErrNotFound), err == nil && time.Now().After(link.Expires):
 		if _, err := v.findSession(); err == nil { // they have opened it before

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 	"unicode/utf16"
@@ -8,6 +9,13 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/writ/writ/internal/display"
+)
+
+// Past these bounds a value is still shown whole, but not laid out, which would multiply its size.
+const (
+	maxMembers   = 500
+	maxIndented  = 128 << 10
+	maxDiffLines = 10_000
 )
 
 // A member is one argument of a call.
@@ -34,12 +42,20 @@ func (m member) Text() string {
 }
 
 // members lists an object's members in their order, or nothing for any other value.
-func members(object jsontext.Value) (list []member) {
+func members(object jsontext.Value) []member {
+	list := firstMembers(object, maxMembers+1)
+	if len(list) > maxMembers {
+		return []member{{Name: "all of them", Raw: object}}
+	}
+	return list
+}
+
+func firstMembers(object jsontext.Value, most int) (list []member) {
 	if object.Kind() != '{' {
 		return nil
 	}
-	in := jsontext.NewDecoder(strings.NewReader(string(object)))
-	for _, err := in.ReadToken(); err == nil && in.PeekKind() == '"'; {
+	in := jsontext.NewDecoder(bytes.NewReader(object))
+	for _, err := in.ReadToken(); err == nil && in.PeekKind() == '"' && len(list) < most; {
 		var m member
 		name, _ := in.ReadToken()
 		m.Name = name.String()
@@ -74,11 +90,7 @@ func arguments(now, original jsontext.Value) []member {
 }
 
 // gist sums a call's arguments up for a list.
-func gist(object jsontext.Value) []member {
-	const most = 4
-	list := members(object)
-	return list[:min(len(list), most)]
-}
+func gist(object jsontext.Value) []member { return firstMembers(object, 4) }
 
 // Brief returns the start of the value, on one line.
 func (m member) Brief() string {
@@ -87,8 +99,11 @@ func (m member) Brief() string {
 
 // indent formats JSON for reading. Numbers keep their digits, and text that was sent as escapes becomes legible.
 func indent(value jsontext.Value) string {
-	text := value.Clone()
-	_ = text.Format(jsontext.WithIndent("  ")) // on failure it stays as it was
+	text, layout := value.Clone(), jsontext.WithIndent("  ")
+	if len(text) > maxIndented {
+		layout = jsontext.Multiline(false)
+	}
+	_ = text.Format(layout) // on failure it stays as it was
 	return string(text)
 }
 
@@ -113,6 +128,9 @@ func unixLines(text string) string { return strings.ReplaceAll(text, "\r\n", "\n
 type diffLine struct{ Kind, Text string }
 
 func diffLines(text string) (lines []diffLine) {
+	if strings.Count(text, "\n") > maxDiffLines {
+		return []diffLine{{Text: text}}
+	}
 	inHunk := false
 	for line := range strings.Lines(text) {
 		l := diffLine{Text: strings.TrimSuffix(line, "\n")}

@@ -3,6 +3,7 @@ package console
 import (
 	"html"
 	"net/url"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -25,7 +26,7 @@ func FuzzReveal(f *testing.F) {
 			t.Errorf("where only text may stand: %q", got)
 		}
 		marked := string(reveal("<p>" + escaped))
-		unmarked := strings.NewReplacer(`<mark class="unseen" title="Invisible or direction-changing">`, "", "</mark>", "").Replace(marked)
+		unmarked := strings.NewReplacer("<mark>", "", "</mark>", "").Replace(marked)
 		if unmarked != "<p>"+want || (marked != unmarked) != strings.ContainsFunc(text, hidden) {
 			t.Errorf("in an element: %q", marked)
 		}
@@ -63,4 +64,18 @@ func FuzzOwnPath(f *testing.F) {
 			t.Errorf("%q became %q", address, got)
 		}
 	})
+}
+
+func TestLayoutDoesNotMultiplyALargeValue(t *testing.T) {
+	deep := jsontext.Value(`{"a":` + strings.Repeat("[", 100) + strings.Repeat("0,", 200_000) + "7" + strings.Repeat("]", 100) + "}")
+	if text := members(deep)[0].Text(); len(text) > len(deep) || !strings.Contains(text, "0,7]") {
+		t.Errorf("%d bytes are shown as %d", len(deep), len(text))
+	}
+	var wide rawjson.Object
+	for i := range maxMembers + 1 {
+		wide = wide.With(strconv.Itoa(i), []byte("1"))
+	}
+	if list := members(wide.Bytes()); len(list) != 1 || !strings.Contains(list[0].Text(), `"500": 1`) {
+		t.Errorf("it is shown as %d members, or not whole", len(list))
+	}
 }

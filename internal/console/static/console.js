@@ -53,7 +53,7 @@ function load(address) {
     request.onload = () => {
       if (new URL(request.responseURL).pathname === "/signin") signedOut();
       else if (request.status === 200) return resolve(request.response);
-      reject();
+      reject(request.status);
     };
     request.send();
   });
@@ -70,7 +70,6 @@ function update(region, fresh) {
     // What is to be approved never changes under the approver's finger.
     byId("stale").hidden = false;
     byId("stale").scrollIntoView({ block: "nearest" });
-    all("dialog[open]", region).forEach((dialog) => dialog.close());
     region.inert = true;
   } else if (gist(fresh) !== rendered.get(region.id)) {
     if (inUse(region)) {
@@ -95,6 +94,12 @@ async function pull(kind, address) {
   for (const region of all(`[data-live=${kind}]`)) update(region, page.getElementById(region.id));
 }
 
+// If a page is no longer this person's to see, the server's own says so.
+function leaveIfGone(status) {
+  if (status !== 403 && status !== 404) throw status;
+  location.replace(location.pathname + location.search);
+}
+
 async function refresh() {
   if ((behind = refreshing) || leaving) return;
   refreshing = true;
@@ -103,7 +108,7 @@ async function refresh() {
     // The frame's regions come from an empty page. A page is only loaded again for regions of its own.
     const own = !document.hidden && document.querySelector("[data-live=page]");
     await pull("frame", "/frame");
-    if (own) await pull("page", own.dataset.source ?? location.href);
+    if (own) await pull("page", own.dataset.source ?? location.href).catch(leaveIfGone);
     const waiting = byId("waiting").textContent;
     document.title = waiting ? `(${waiting}) ${title}` : title;
     byId("offline").hidden = true;
