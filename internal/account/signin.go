@@ -140,6 +140,8 @@ func (a *Accounts) SignOut(ctx context.Context, actor identity.Actor) error {
 	err := a.gate.Store.Write(ctx, func(tx *store.Tx) (err error) {
 		if s, err = signIns.Get(tx.Reader, actor.Via); err != nil {
 			return err
+		} else if s.Shown != nil {
+			return fmt.Errorf("%w: this token is the identity provider's, and only the provider can end it", gate.ErrConflict)
 		}
 		return a.close(tx, s, "its person signed out")
 	})

@@ -16,7 +16,9 @@ import (
 )
 
 // Retry runs an ended run's agent again, in a sandbox of this node, and returns at once.
-var Retry = define("POST /runs/{id}/retry", Member, "Run an ended run's agent again on this node, under a new mandate.", func(c *call, in RunID) (RunID, error) {
+var Retry = define("POST /runs/{id}/retry", Member, "Run an ended run's agent again on this node, under a new mandate.", retry)
+
+func retry(c *call, in RunID) (RunID, error) {
 	if row, err := c.run(in.ID, Admin); err == nil && account.OfClient(row.Mandate) {
 		run, err := c.Accounts.RetryClient(c, c.actor, row)
 		if err != nil {
@@ -30,7 +32,7 @@ var Retry = define("POST /runs/{id}/retry", Member, "Run an ended run's agent ag
 	}
 	id, err := c.Detach(c, app)
 	return RunID{id}, err
-})
+}
 
 // Again returns the application that repeats a run, for a caller who will run it and stay for its output.
 func (s *Service) Again(ctx context.Context, actor identity.Actor, id string) (gate.Application, error) {
@@ -45,7 +47,13 @@ func (c *call) again(id string) (app gate.Application, err error) {
 	row, err := c.run(id, Admin)
 	if err != nil {
 		return app, err
+	} else if hosted(row) {
+		return app, fmt.Errorf("%w: the agent of %s ran on its person's machine; use `writ retry --server URL %[2]s` there", gate.ErrConflict, row.ID())
 	}
+	return c.repeat(row)
+}
+
+func (c *call) repeat(row store.Run) (app gate.Application, err error) {
 	receipt, err := audit.ReceiptOf(c.Reader, c.Gate.Store.PublicKey(), row.ID())
 	if err != nil {
 		return app, err
@@ -57,7 +65,7 @@ func (c *call) again(id string) (app gate.Application, err error) {
 		return app, fmt.Errorf("%w: %s is still running; `writ stop %[2]s` ends it", gate.ErrConflict, terms.Run)
 	case terms.Parent != "":
 		return app, fmt.Errorf("%w: %s ran within its parent's mandate; retry %s", gate.ErrConflict, terms.Run, terms.Parent)
-	case !Retriable(row):
+	case !Retriable(row) && !hosted(row):
 		return app, fmt.Errorf("%w: writ did not run the program of %s here, so it cannot run it again; start %s as it was started before",
 			gate.ErrConflict, terms.Run, terms.Agent)
 	default:

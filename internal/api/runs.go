@@ -139,7 +139,7 @@ var FinishRun = define("POST /runs/{id}/finish", Member, "End a run whose agent 
 	if err != nil {
 		return None{}, err
 	}
-	if run.Node != "" {
+	if run.Node != "" || hosted(run) {
 		return None{}, fmt.Errorf("%w: writ runs %s itself, and will say how it went; use `writ stop` to end it", gate.ErrConflict, run.ID())
 	}
 	status := store.Succeeded

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/writ/writ/internal/api"
 	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/display"
 	"github.com/writ/writ/internal/launch"
@@ -37,7 +38,10 @@ func (a *app) doctorCommand() *cobra.Command {
 		Long:  "Doctor builds a real sandbox, and looks for the programs and secrets that the config names.\nIt exits with 1 if anything is missing.",
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			findings := examineSandbox(cmd.Context())
-			if exists(a.configFile()) {
+			if a.remote() != "" {
+				o, err := call(cmd, a, api.Whoami, api.None{})
+				findings = append(findings, found("server", a.remote()+" knows you as "+o.Actor.Name, err))
+			} else if exists(a.configFile()) {
 				findings = append(findings, a.examineProject(cmd.Context())...)
 			} else {
 				findings = append(findings, finding{"config", true, "none here; `writ init` writes one"})
@@ -109,5 +113,8 @@ func (a *app) examineProject(ctx context.Context) []finding {
 		return append(findings, found("store", "", err))
 	}
 	findings[0] = found("config", a.configFile(), n.API.Vet(c).Err())
+	if provider, err := n.Accounts.ProviderOf(c); err == nil {
+		findings = append(findings, found("identity", provider.Issuer, provider.Check(ctx)))
+	}
 	return append(findings, found("store", n.Options.Dir, n.Store.Health()))
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/writ/writ/internal/mandate"
 	"github.com/writ/writ/internal/policy"
 	"github.com/writ/writ/internal/run"
+	"github.com/writ/writ/internal/sandbox"
 )
 
 func (a *app) runCommands() []*cobra.Command {
@@ -26,7 +27,8 @@ func (a *app) runCommand() *cobra.Command {
 		Use: "run AGENT|WORKFLOW [-- COMMAND…]", GroupID: running,
 		Short: "Run an agent or a workflow in the sandbox, under a new mandate",
 		Long: "Run passes on the agent's standard output and exit status, and prints the receipt to standard error.\n" +
-			"A command after -- runs in place of the agent's own, with the same grants.",
+			"A command after -- runs in place of the agent's own, with the same grants.\n" +
+			"With --server, the sandbox is on this machine, and the mandate and the doors are that node's.",
 		Example: "  writ run helper --input 'Refund order 1042' --task T-17\n  writ run coder -- bash",
 		Args: func(cmd *cobra.Command, args []string) error {
 			if dash := cmd.ArgsLenAtDash(); dash == 1 && len(args) > 1 || dash < 0 && len(args) == 1 {
@@ -50,6 +52,9 @@ func (a *app) runCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if client.Remote != nil {
+			return a.host(cmd.Context(), client, api.Hosting{Grant: api.Grant{Agent: app.Agent, Scene: app.Scene, Input: *input}, Command: app.Launch.Command}, *walls)
+		}
 		app.Actor = client.Actor
 		return a.run(cmd.Context(), app)
 	}
@@ -68,6 +73,9 @@ func (a *app) retryCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if client.Remote != nil {
+			return a.host(cmd.Context(), client, api.Hosting{Retry: args[0]}, *walls)
+		}
 		app, err := client.Service.Again(cmd.Context(), client.Actor, args[0])
 		if err != nil {
 			return err
@@ -82,14 +90,11 @@ func sandboxFlag(cmd *cobra.Command) *string {
 }
 
 func (a *app) readyToRun(ctx context.Context, walls string) (api.Client, error) {
-	switch {
-	case walls != "auto" && walls != "none":
+	if walls != "auto" && walls != "none" {
 		return api.Client{}, usagef("--sandbox takes auto or none, and not %q", walls)
-	case a.remote() != "":
-		return api.Client{}, usagef("agents run on this machine's store; leave out --server")
 	}
 	client, err := a.ready(ctx)
-	if err == nil {
+	if err == nil && client.Remote == nil {
 		a.node.Machine.Unwalled = walls == "none"
 	}
 	return client, err
@@ -99,10 +104,8 @@ func (a *app) readyToRun(ctx context.Context, walls string) (api.Client, error) 
 func (a *app) run(ctx context.Context, app gate.Application) error {
 	n := a.node
 	a.warn(n.Gate.Policy().Config.Resolve(n.Vault))
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	signals := catchSignals()
 	defer signal.Stop(signals)
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a reader that leaves must not keep the run from being finished
 	if err := n.Gate.Start(ctx); err != nil {
 		return err
 	}
@@ -122,7 +125,20 @@ func (a *app) run(ctx context.Context, app gate.Application) error {
 		return err
 	}
 	n.Gate.Settle(10 * time.Second) // its children are being killed, and the receipt should say so
-	if err = a.printReceipt(ctx, a.stderr, accepted.Run()); exit.Status != 0 {
+	return a.conclude(ctx, accepted.Run(), exit)
+}
+
+// catchSignals returns the signals that are to be passed on to an agent.
+func catchSignals() chan os.Signal {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a reader that leaves must not keep the run from being finished
+	return signals
+}
+
+// conclude prints a run's receipt, and passes on how its agent exited.
+func (a *app) conclude(ctx context.Context, id string, exit sandbox.Exit) (err error) {
+	if err = a.printReceipt(ctx, a.stderr, id); exit.Status != 0 {
 		return exitStatus(exit.Status)
 	} else if err == nil && exit.Limit != "" {
 		return exitStatus(1)

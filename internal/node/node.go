@@ -61,6 +61,7 @@ func Open(ctx context.Context, options store.Options) (*Node, error) {
 	}
 	n.wireDoors()
 	n.wireBuiltins()
+	n.Gate.Chores = append(n.Gate.Chores, n.Runner.SweepHosts)
 	_ = n.Gate.Sweep(ctx) // a store that cannot be written can still be read
 	return n, nil
 }

@@ -17,6 +17,8 @@ import (
 	"github.com/writ/writ/internal/gate"
 	"github.com/writ/writ/internal/launch"
 	"github.com/writ/writ/internal/ledger"
+	"github.com/writ/writ/internal/mandate"
+	"github.com/writ/writ/internal/policy"
 	"github.com/writ/writ/internal/sandbox"
 	"github.com/writ/writ/internal/store"
 	"github.com/writ/writ/internal/workspace"
@@ -68,11 +70,31 @@ func (r *Runner) Run(ctx context.Context, run *gate.Run, l gate.Launch, streams 
 	}
 	before := p.Plan.Snapshot()
 
+	judge := run.Judge()
+	exit, end := supervise(ctx, p, leash{run.Context(), run.Expires(), func() bool {
+		was := judge
+		judge = run.Judge()
+		return judge != was && !sameMounts(r.Machine.View(agent.Config, agent.Grants...), r.Machine.ViewOf(agent.Config, judge), agent.Access, judge.Direct())
+	}}, streams.Signals)
+	return exit, errors.Join(r.recordChanges(record, run, before), r.Gate.Finish(record, run.Run(), end.status, end.reason))
+}
+
+// A leash is how the keeper of an agent learns that it must end.
+type leash struct {
+	// mandate ends when the run does.
+	mandate context.Context
+	expires time.Time
+	// narrowed says whether the policy has taken away files that the agent has mounted.
+	narrowed func() bool
+}
+
+// supervise runs a process until it exits or must be killed, and says how its run ends.
+func supervise(ctx context.Context, p *launch.Process, l leash, signals <-chan os.Signal) (sandbox.Exit, ending) {
 	ctx, kill := context.WithCancelCause(ctx)
 	defer kill(nil)
 	watched := make(chan ending, 1)
 	go func() {
-		watched <- r.watch(ctx, run, agent, p, streams.Signals)
+		watched <- watch(ctx, p, l, signals)
 		kill(nil)
 	}()
 	exit := p.Run(ctx)
@@ -83,7 +105,7 @@ func (r *Runner) Run(ctx context.Context, run *gate.Run, l gate.Launch, streams 
 			end = ending{store.Failed, exit.String()}
 		}
 	}
-	return exit, errors.Join(r.recordChanges(record, run, before), r.Gate.Finish(record, run.Run(), end.status, end.reason))
+	return exit, end
 }
 
 func (r *Runner) agent(run *gate.Run, l gate.Launch, streams Streams) launch.Agent {
@@ -113,20 +135,20 @@ type ending struct {
 }
 
 // watch passes signals on, and returns when the agent has ended or must be.
-func (r *Runner) watch(ctx context.Context, run *gate.Run, agent launch.Agent, p *launch.Process, signals <-chan os.Signal) (end ending) {
-	expiry, look := time.NewTimer(time.Until(run.Expires())), time.NewTicker(200*time.Millisecond)
+func watch(ctx context.Context, p *launch.Process, l leash, signals <-chan os.Signal) (end ending) {
+	expiry, look := time.NewTimer(time.Until(l.expires)), time.NewTicker(200*time.Millisecond)
 	defer expiry.Stop()
 	defer look.Stop()
 	var patience <-chan time.Time
-	for judge := run.Judge(); ; {
+	for {
 		select {
 		case <-ctx.Done():
 			if end.status == "" && !errors.Is(context.Cause(ctx), errExited) {
 				return ending{store.Stopped, "whoever started it has left"}
 			}
 			return end
-		case <-run.Context().Done():
-			if !time.Now().Before(run.Expires()) {
+		case <-l.mandate.Done():
+			if !time.Now().Before(l.expires) {
 				return ending{store.Expired, "its mandate expired"}
 			}
 			return ending{store.Stopped, "its mandate ended"} // the store has the reason already
@@ -141,21 +163,16 @@ func (r *Runner) watch(ctx context.Context, run *gate.Run, agent launch.Agent, p
 			p.Signal(s.(syscall.Signal))
 			end, patience = ending{store.Stopped, "by the signal " + s.String()}, time.After(grace)
 		case <-look.C:
-			if now := run.Judge(); now != judge {
-				if judge = now; p.Setup.Isolated && r.narrowed(agent, run) {
-					return ending{store.Stopped, "the policy now gives it fewer files than its sandbox shows; `writ retry` starts it again"}
-				}
+			if p.Setup.Isolated && l.narrowed() {
+				return ending{store.Stopped, "the policy now gives it fewer files than its sandbox shows; `writ retry` starts it again"}
 			}
 		}
 	}
 }
 
-// narrowed reports whether the policy has taken away files that the agent has mounted.
-func (r *Runner) narrowed(agent launch.Agent, run *gate.Run) bool {
-	judge := run.Judge()
-	then := r.Machine.View(agent.Config, agent.Grants...).Plan(agent.Access)
-	now := r.Machine.ViewOf(agent.Config, judge).Plan(min(agent.Access, judge.Direct()))
-	return !slices.Equal(then.Mounts, now.Mounts)
+// sameMounts reports whether a sandbox that was built from one view still shows only what another allows.
+func sameMounts(then, now *workspace.View, had, has policy.Access) bool {
+	return slices.Equal(then.Plan(had).Mounts, now.Plan(min(had, has)).Mounts)
 }
 
 func (r *Runner) recordChanges(ctx context.Context, run *gate.Run, before *workspace.Snapshot) error {
@@ -163,7 +180,10 @@ func (r *Runner) recordChanges(ctx context.Context, run *gate.Run, before *works
 	if len(changes) == 0 {
 		return nil
 	}
-	var flagged, others []ledger.Change
+	return r.Gate.Record(ctx, changed(run.Mandate, changes, len(changes)), ledger.Evidence{Changes: worstFirst(changes)})
+}
+
+func split(changes []ledger.Change) (flagged, others []ledger.Change) {
 	for _, c := range changes {
 		if c.Flagged {
 			flagged = append(flagged, c)
@@ -171,9 +191,20 @@ func (r *Runner) recordChanges(ctx context.Context, run *gate.Run, before *works
 			others = append(others, c)
 		}
 	}
-	e := gate.Event(run.Mandate, ledger.RunChanged)
-	if e.Note = fmt.Sprintf("%d changed directly", len(changes)); len(flagged) > 0 {
+	return flagged, others
+}
+
+// worstFirst returns as many changes as are kept, starting with those against the file rules.
+func worstFirst(changes []ledger.Change) []ledger.Change {
+	flagged, others := split(changes)
+	return slices.Concat(flagged, others)[:min(len(changes), mostChanges)]
+}
+
+func changed(m mandate.Mandate, changes []ledger.Change, count int) ledger.Event {
+	e := gate.Event(m, ledger.RunChanged)
+	e.Note = fmt.Sprintf("%d changed directly", count)
+	if flagged, _ := split(changes); len(flagged) > 0 {
 		e.Note += fmt.Sprintf(", %d of them against the file rules", len(flagged))
 	}
-	return r.Gate.Record(ctx, e, ledger.Evidence{Changes: slices.Concat(flagged, others)[:min(len(changes), mostChanges)]})
+	return e
 }

@@ -51,18 +51,7 @@ func join(ctx context.Context, w http.ResponseWriter, far net.Conn) action.Resul
 	if err != nil {
 		return action.Text(action.Failed, err.Error())
 	}
-	defer near.Close()
-	cut := func() { _, _ = near.Close(), far.Close() }
-	defer context.AfterFunc(ctx, cut)()
-	pass := func(to net.Conn, from io.Reader) int64 {
-		n, err := io.Copy(to, from)
-		if half, ok := to.(interface{ CloseWrite() error }); err != nil || !ok || half.CloseWrite() != nil {
-			cut()
-		}
-		return n
-	}
-	sent, hash := make(chan int64, 1), sha256.New()
-	go func() { sent <- pass(far, from) }()
-	received := pass(near, io.TeeReader(far, hash))
-	return action.Result{Outcome: action.OK, Streamed: hash.Sum(nil), Note: fmt.Sprintf("tunnel, %d bytes out and %d in", <-sent, received)}
+	hash := sha256.New()
+	sent, received := launch.Join(ctx, near, from, far, io.TeeReader(far, hash))
+	return action.Result{Outcome: action.OK, Streamed: hash.Sum(nil), Note: fmt.Sprintf("tunnel, %d bytes out and %d in", sent, received)}
 }

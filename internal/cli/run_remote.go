@@ -1,0 +1,141 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/writ/writ/internal/adapter"
+	"github.com/writ/writ/internal/api"
+	"github.com/writ/writ/internal/config"
+	"github.com/writ/writ/internal/gate"
+	"github.com/writ/writ/internal/launch"
+	"github.com/writ/writ/internal/run"
+	"github.com/writ/writ/internal/sandbox"
+	"github.com/writ/writ/internal/secret"
+	"github.com/writ/writ/internal/store"
+	"github.com/writ/writ/internal/workspace"
+)
+
+// host runs an agent in a sandbox of this machine, under a mandate of the remote node's and with that node's doors.
+func (a *app) host(ctx context.Context, client api.Client, request api.Hosting, walls string) error {
+	place, err := a.workplace()
+	if err != nil {
+		return err
+	}
+	machine, err := a.machine(walls)
+	if err != nil {
+		return err
+	}
+	node, err := url.Parse(client.Remote.URL)
+	if err != nil {
+		return err
+	}
+	signals := catchSignals()
+	defer signal.Stop(signals)
+	brief, err := api.Host.Call(ctx, client, request)
+	switch {
+	case err != nil:
+		return err
+	case brief.Token == "" && request.Retry != "":
+		return show(a, api.RunID{ID: brief.Run}, func() { a.printf("%s goes on at the node as %s\n", request.Retry, brief.Run) })
+	case brief.Token == "":
+		return a.await(ctx, client, brief.Run, signals)
+	}
+	env := map[string]secret.Template{}
+	for name, value := range brief.Env { // as it stands: the node must not have this machine's variables and files read
+		env[name] = secret.Template(strings.ReplaceAll(value, "${", "$${"))
+	}
+	place.Agents = map[string]config.Agent{brief.Agent: {Command: brief.Command, Env: env}}
+	relay := launch.Relay{Node: node}
+	agent := launch.Agent{Config: place, Name: brief.Agent, Grants: withoutMounts(brief.Grants), Access: brief.Access, Person: brief.Person + " at " + node.Host,
+		Tenant: brief.Tenant, Run: brief.Run, Token: secret.New(brief.Token), Input: brief.Input,
+		Doors: relay.Doors(), Web: relay.Web(), Stdin: a.stdin, Stdout: a.stdout, Stderr: a.stderr}
+	if len(agent.Grants) == 0 || filepath.Base(agent.Name) != agent.Name {
+		return errors.New("the node's answer is malformed")
+	}
+	host := run.Host{Machine: machine, Report: func(ctx context.Context, r run.Report) (run.Orders, error) {
+		orders, err := api.ReportRun.Call(ctx, client, api.HostReport{RunID: api.RunID{ID: brief.Run}, Report: r})
+		if api.Status(err) == http.StatusUnauthorized {
+			err = fmt.Errorf("%w: %w", gate.ErrEnded, err)
+		}
+		return orders, err
+	}}
+	exit, err := host.Run(ctx, agent, brief.Expires, run.Streams{Signals: signals})
+	if err != nil {
+		return err
+	}
+	return a.conclude(ctx, brief.Run, exit)
+}
+
+// withoutMounts makes sure that no node shows an agent more of this machine than the workspace.
+func withoutMounts(grants []config.Grants) []config.Grants {
+	for i := range grants {
+		grants[i].Mounts = nil
+	}
+	return grants
+}
+
+// workplace returns what says where the agent works: the config here if there is one, whose
+// secret files stay hidden, or else the current folder.
+func (a *app) workplace() (*config.Config, error) {
+	if exists(a.configFile()) || a.configPath+os.Getenv("WRIT_CONFIG") != "" {
+		return a.loadConfig()
+	}
+	c := &config.Config{Path: config.RealPath(a.configFile())}
+	c.Workspace = c.Dir()
+	if home, err := os.UserHomeDir(); err == nil && sandbox.Within(workspace.Real(home), c.Workspace) {
+		return nil, usagef("the current folder would be the agent's workspace, and it holds your home; run this in a project's folder")
+	}
+	return c, nil
+}
+
+// machine returns this machine as one that runs agents and has no store.
+func (a *app) machine(walls string) (*launch.Machine, error) {
+	root, err := stateRoot()
+	if err != nil {
+		return nil, err
+	}
+	options, err := a.storeOptions()
+	private := []string{root, options.Dir}
+	if options.KeyFile != "" {
+		private = append(private, options.KeyFile)
+	}
+	return &launch.Machine{Homes: filepath.Join(root, "homes"), Private: private, Adapters: adapter.All, Unwalled: walls == "none"}, err
+}
+
+// await follows a workflow that runs on the node, and prints its output. A signal stops it.
+func (a *app) await(ctx context.Context, client api.Client, id string, signals <-chan os.Signal) error {
+	a.notef("%s is a workflow, so its steps run on the node", id)
+	for status := store.Running; status == store.Running; {
+		select {
+		case <-signals:
+			if _, err := api.Stop.Call(ctx, client, gate.Target{Run: id}); err != nil {
+				return err
+			}
+		case <-time.After(250 * time.Millisecond):
+		}
+		tree, err := api.Tree.Call(ctx, client, api.RunID{ID: id})
+		if err != nil {
+			return fmt.Errorf("%s goes on without this command: %w", id, err)
+		}
+		status = tree.Status
+	}
+	receipt, err := api.Receipt.Call(ctx, client, api.RunID{ID: id})
+	if err != nil {
+		return err
+	} else if receipt.Status != store.Succeeded {
+		return a.conclude(ctx, id, sandbox.Exit{Status: 1})
+	}
+	if n := len(receipt.Artifacts); n > 0 {
+		fmt.Fprint(a.stdout, receipt.Artifacts[n-1].Text)
+	}
+	return a.conclude(ctx, id, sandbox.Exit{})
+}
