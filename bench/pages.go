@@ -35,7 +35,8 @@ func (p *project) visit(url string, flags ...string) visitor {
 // time loads a page to its end.
 func (v visitor) time(path string) time.Duration {
 	start := time.Now()
-	resp := must(v.Get(v.url + path))
+	resp, err := v.Get(v.url + path)
+	check(err)
 	defer resp.Body.Close()
 	must(io.Copy(io.Discard, resp.Body))
 	if resp.StatusCode != http.StatusOK || resp.Request.URL.Path == "/signin" {

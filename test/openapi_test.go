@@ -197,8 +197,12 @@ limits: [{name: daily, tools: [up_pay], per: agent, window: day, sum: args.amoun
 
 	// The rest need a sandbox or a provider to succeed. They must still be there, and answer as described.
 	for path, methods := range d.document.Paths {
-		for method := range methods {
-			if route := strings.ToUpper(method) + " " + path; !d.called[route] {
+		for method, op := range methods {
+			route := strings.ToUpper(method) + " " + path
+			if resp := d.node.Request(t, "", route, ""); strings.Contains(resp.Body, "send the token") != (len(op.Security) > 0) {
+				t.Errorf("%s, with no credential: %v", route, resp)
+			}
+			if !d.called[route] {
 				if resp := d.try(route, ""); resp.Status >= 500 || strings.Contains(resp.Body, "no operation") {
 					t.Errorf("%s: %v", route, resp)
 				}

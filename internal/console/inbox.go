@@ -53,6 +53,9 @@ func (r request) Question() string {
 	return args.String("question")
 }
 
+// Review reports whether the request holds a workflow step's output, whose preview only repeats it.
+func (r request) Review() bool { return r.Tool == policy.Review }
+
 // Stranded reports whether the request is a proposal that was approved, and has not been carried out.
 func (r request) Stranded() bool { return r.Proposal && r.State == gate.Approved }
 

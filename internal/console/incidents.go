@@ -33,6 +33,14 @@ func closeIncident(v *visit) error {
 	return v.conclude("/incidents", "The incident is closed.", err)
 }
 
+// A doubtForm asks what came of an action whose outcome is unknown.
+type doubtForm struct{ Action, Tool, Token, Back string }
+
+// Doubt returns that form, for this page.
+func (f frame[T]) Doubt(action, tool string) doubtForm {
+	return doubtForm{action, tool, f.Token, f.Here()}
+}
+
 func resolve(v *visit) error {
 	happened := v.field("happened")
 	if happened != "true" && happened != "false" {

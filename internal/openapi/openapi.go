@@ -66,7 +66,7 @@ type Parameter struct {
 type Body struct {
 	Description string           `json:"description,omitzero"`
 	Required    bool             `json:"required,omitzero"`
-	Content     map[string]media `json:"content"`
+	Content     map[string]media `json:"content,omitzero"`
 }
 
 type media struct {
@@ -94,11 +94,12 @@ func Describe() *Document {
 			"A list that has a next goes on when that is sent as the cursor."},
 		Paths: map[string]map[string]*Operation{},
 		Components: components{schemas{}, map[string]scheme{
-			"person": {"http", "bearer", "A person's token, or a service key. A run's token is refused."},
+			"person": {"http", "bearer", "A person's token, or a service key where the operation says so. A run's token is refused."},
 			"run":    {"http", "bearer", "A run's token, from `writ grant` or WRIT_TOKEN."},
 		}},
 	}
 	access := map[api.Access]string{
+		api.Anyone:    "It takes no credential.",
 		api.Member:    "Anyone who is identified may ask, and is held to their part in each run and request.",
 		api.Auditor:   "It takes the role auditor or admin.",
 		api.Admin:     "It takes the role admin.",
@@ -106,8 +107,14 @@ func Describe() *Document {
 		api.Operator:  "It takes an admin who is not confined to a tenant.",
 	}
 	for _, e := range api.Endpoints() {
-		d.add(e, "person", reflect.TypeFor[api.Error]()).Description = access[e.Access]
+		op := d.add(e, "person", reflect.TypeFor[api.Error]())
+		if op.Description = access[e.Access]; e.Access == api.Anyone {
+			op.Security = []map[string][]string{}
+		} else if e.OpenToKeys() {
+			op.Description += " A service key may too, for the runs that it starts."
+		}
 	}
+	d.addLoginCallback()
 	type report struct {
 		ID string `json:"id" doc:"The action, as the reply that allowed it named it."`
 		actions.Report
@@ -120,6 +127,17 @@ func Describe() *Document {
 		d.add(e, "run", reply)
 	}
 	return d
+}
+
+// addLoginCallback describes the one path that is for a browser, and is no operation of package api.
+func (d *Document) addLoginCallback() {
+	type answer struct {
+		State string `json:"state" doc:"As the sign-in was begun with. The provider's other parameters are passed on."`
+	}
+	op := d.add(&api.Endpoint{Method: http.MethodGet, Path: api.LoginCallback, In: reflect.TypeFor[answer](), Out: reflect.TypeFor[api.None](),
+		Summary: "Where the provider sends the browser of someone who runs `writ login`."}, "person", reflect.TypeFor[api.Error]())
+	op.Security, op.Responses["303"] = []map[string][]string{}, &Body{Description: "On to the terminal on the browser's own machine."}
+	delete(op.Responses, "200")
 }
 
 func (d *Document) add(e *api.Endpoint, credential string, failure reflect.Type) *Operation {
