@@ -199,7 +199,7 @@ limits: [{name: daily, tools: [up_pay], per: agent, window: day, sum: args.amoun
 	for path, methods := range d.document.Paths {
 		for method, op := range methods {
 			route := strings.ToUpper(method) + " " + path
-			if resp := d.node.Request(t, "", route, ""); strings.Contains(resp.Body, "send the token") != (len(op.Security) > 0) {
+			if resp := d.node.Request(t, "", route, ""); (resp.Status == 401 && strings.Contains(resp.Body, "token")) != (len(op.Security) > 0) {
 				t.Errorf("%s, with no credential: %v", route, resp)
 			}
 			if !d.called[route] {

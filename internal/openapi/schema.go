@@ -54,7 +54,7 @@ func (named schemas) of(t reflect.Type) *Schema {
 		return &Schema{Type: "string"}
 	case reflect.Bool:
 		return &Schema{Type: "boolean"}
-	case reflect.Int, reflect.Int64:
+	case reflect.Int, reflect.Int8, reflect.Int16, reflect.Int32, reflect.Int64, reflect.Uint8, reflect.Uint16, reflect.Uint32:
 		return &Schema{Type: "integer", Format: "int64"}
 	case reflect.Float64:
 		return &Schema{Type: "number"}
