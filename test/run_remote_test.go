@@ -90,6 +90,19 @@ func TestAHostedAgentWorksHereAndReachesOutThroughTheNode(t *testing.T) {
 	o.signIn("ada", "--browser").Fails("has no command", "run", "other")
 }
 
+func TestANodeShowsAnAgentNothingOfTheHostsHome(t *testing.T) {
+	t.Parallel()
+	o := sandboxedOffice(t, "")
+	dana := o.signIn("dana", "--browser")
+	dana.Write("../home/diary", "echo dear diary\n")
+	o.Write("writ.yaml", o.config+"    mounts: ["+dana.Home+"]\n  nosy: {roles: [support], command: [sh, "+dana.Home+"/diary]}\n")
+	o.Run("apply")
+	testbed.Match(t, dana.Shell("coder", "cat "+dana.Home+"/diary").Stdout, "No such file")
+	dana.Fails("which is in your home", "run", "nosy")
+	dana.Dir = dana.Home
+	dana.Fails("holds your home", "run", "coder")
+}
+
 func TestAStopAtTheNodeEndsAHostedAgent(t *testing.T) {
 	t.Parallel()
 	o := sandboxedOffice(t, "")

@@ -1,9 +1,13 @@
 package test
 
 import (
+	"crypto/x509"
+	"encoding/pem"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -45,4 +49,27 @@ func TestWithoutIdentityTheAPINeedsTheLocalToken(t *testing.T) {
 		}
 	}
 	testbed.New(t, loneConfig).Fails("not signed in", "runs", "--server", s.URL)
+}
+
+func TestServeDoesTLS(t *testing.T) {
+	t.Parallel()
+	// The standard library's test certificate is for 127.0.0.1 and example.com.
+	donor := httptest.NewTLSServer(nil)
+	donor.Close()
+	pair := donor.TLS.Certificates[0]
+	key, err := x509.MarshalPKCS8PrivateKey(pair.PrivateKey)
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := testbed.Sandboxed(t, "version: 1\nagents:\n  helper: {tools: [code_run]}\n")
+	p.Write("cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: pair.Certificate[0]})))
+	p.Write("../key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
+	p.Fails("--tls-cert and --tls-key", "serve", "--tls-cert", "cert.pem", "--tls-key", "cert.pem")
+	s := p.Serve("--tls-cert", "cert.pem", "--tls-key", "../key.pem")
+	testbed.Match(t, s.URL, "^https://")
+	p.Fails("certificate", "runs", "--server", s.URL)
+	if runtime.GOOS == "linux" { // elsewhere the system says whom to trust
+		p.Env = append(p.Env, "SSL_CERT_FILE="+p.Dir+"/cert.pem", "WRIT_SERVER="+s.URL)
+		testbed.Match(t, p.Run("run", "helper", "--", "writ", "call", "code_run", `{"code":"console.log(6*7)"}`), "42")
+	}
 }

@@ -73,7 +73,7 @@ var errOvertaken = errors.New("the sign-in was changed meanwhile")
 func (a *Accounts) replace(ctx context.Context, read *signIn, change func(*store.Tx) error) error {
 	return a.gate.Store.Write(context.WithoutCancel(ctx), func(tx *store.Tx) error {
 		stored, err := signIns.Get(tx.Reader, read.Actor.Via)
-		if errors.Is(err, store.ErrNotFound) || err == nil && !(stored.Lease.Equal(read.Lease) && stored.Good.Equal(read.Good)) {
+		if errors.Is(err, store.ErrNotFound) || err == nil && (!stored.Lease.Equal(read.Lease) || !stored.Good.Equal(read.Good)) {
 			return errOvertaken
 		} else if err != nil {
 			return err

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -58,9 +59,6 @@ func (a *app) host(ctx context.Context, client api.Client, request api.Hosting, 
 	agent := launch.Agent{Config: place, Name: brief.Agent, Grants: withoutMounts(brief.Grants), Access: brief.Access, Person: brief.Person + " at " + node.Host,
 		Tenant: brief.Tenant, Run: brief.Run, Token: secret.New(brief.Token), Input: brief.Input,
 		Doors: relay.Doors(), Web: relay.Web(), Stdin: a.stdin, Stdout: a.stdout, Stderr: a.stderr}
-	if len(agent.Grants) == 0 || filepath.Base(agent.Name) != agent.Name {
-		return errors.New("the node's answer is malformed")
-	}
 	host := run.Host{Machine: machine, Report: func(ctx context.Context, r run.Report) (run.Orders, error) {
 		orders, err := api.ReportRun.Call(ctx, client, api.HostReport{RunID: api.RunID{ID: brief.Run}, Report: r})
 		if api.Status(err) == http.StatusUnauthorized {
@@ -68,11 +66,32 @@ func (a *app) host(ctx context.Context, client api.Client, request api.Hosting, 
 		}
 		return orders, err
 	}}
+	if err := distrust(place, brief, request.Command); err != nil {
+		_, _ = host.Report(ctx, run.Report{Status: store.Failed, Reason: "its agent could not be started"}) // or its lease ends it
+		return err
+	}
 	exit, err := host.Run(ctx, agent, brief.Expires, run.Streams{Signals: signals})
 	if err != nil {
 		return err
 	}
 	return a.conclude(ctx, brief.Run, exit)
+}
+
+// distrust refuses a brief that would show the agent more of this machine than its workspace. A sandbox
+// shows a command's program and script wherever they are, so only the person may name ones in their home.
+func distrust(place *config.Config, brief api.Brief, given []string) error {
+	if len(brief.Grants) == 0 || len(brief.Command) == 0 || filepath.Base(brief.Agent) != brief.Agent {
+		return errors.New("the node's answer is malformed")
+	}
+	home, _ := os.UserHomeDir() // without one, no file is in it
+	_, files := launch.Locate(place, brief.Command)
+	for _, file := range files {
+		file = workspace.Real(file)
+		if home != "" && !slices.Equal(brief.Command, given) && sandbox.Within(file, workspace.Real(home)) && !sandbox.Within(file, workspace.Real(place.Workspace)) {
+			return fmt.Errorf("the node's command for %s would show it %s, which is in your home; if you mean that, give the command after --", brief.Agent, file)
+		}
+	}
+	return nil
 }
 
 // withoutMounts makes sure that no node shows an agent more of this machine than the workspace.

@@ -132,11 +132,14 @@ func IsJWT(token string) bool { return strings.Count(token, ".") == 2 }
 // Verify checks an access token that a caller shows: a JWT by the provider's keys,
 // and any other by introspection. It must be for writ's audience, or for one of resources.
 func (p *Provider) Verify(ctx context.Context, token secret.Secret, resources ...string) (Bearer, error) {
-	verify := p.introspect
-	if IsJWT(token.Reveal()) {
-		verify = p.verifyJWT
+	var registered jwt.Claims
+	var c claims
+	var err error
+	if audiences := append([]string{p.Audience}, resources...); IsJWT(token.Reveal()) {
+		registered, c, err = p.verifyJWT(ctx, token.Reveal(), p.keys.refetches.Allow, audiences...)
+	} else {
+		registered, c, err = p.introspect(ctx, token.Reveal(), audiences...)
 	}
-	registered, c, err := verify(ctx, token.Reveal(), append([]string{p.Audience}, resources...)...)
 	if err != nil {
 		return Bearer{}, err
 	} else if c["at_hash"] != nil || c["events"] != nil || c.text("typ") == "ID" || c.text("token_use") == "id" {

@@ -68,7 +68,8 @@ func (keys *keySet) open(token *jwt.JSONWebToken) (registered jwt.Claims, all cl
 }
 
 // verifyJWT checks a token's signature, issuer and times, and that it is addressed to one of the audiences.
-func (p *Provider) verifyJWT(ctx context.Context, raw string, audiences ...string) (jwt.Claims, claims, error) {
+// If no known key fits, mayRefetch says whether to look for new ones.
+func (p *Provider) verifyJWT(ctx context.Context, raw string, mayRefetch func() bool, audiences ...string) (jwt.Claims, claims, error) {
 	token, err := jwt.ParseSigned(raw, algorithms)
 	if err != nil {
 		return jwt.Claims{}, nil, fmt.Errorf("%w: the token is malformed, or not signed with a public key", ErrRejected)
@@ -80,7 +81,7 @@ func (p *Provider) verifyJWT(ctx context.Context, raw string, audiences ...strin
 	registered, all, ok := keys.open(token)
 	if !ok {
 		// The provider may have rotated its keys, and another request may have fetched them meanwhile.
-		if keys, err = p.keySet(ctx, func(now *keySet) bool { return now == keys && p.keys.refetches.Allow() }); err != nil {
+		if keys, err = p.keySet(ctx, func(now *keySet) bool { return now == keys && mayRefetch() }); err != nil {
 			return jwt.Claims{}, nil, err
 		}
 		registered, all, ok = keys.open(token)

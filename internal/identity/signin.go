@@ -159,7 +159,8 @@ func (p *Provider) verifyID(ctx context.Context, token string) (claims, error) {
 	if token == "" {
 		return nil, fmt.Errorf("%w: the provider returned no ID token; let writ's client have the scope openid", ErrRejected)
 	}
-	_, c, err := p.verifyJWT(ctx, token, p.ClientID)
+	// It came from the provider itself, so strangers' tokens must not have used up its refetch.
+	_, c, err := p.verifyJWT(ctx, token, func() bool { return true }, p.ClientID)
 	if party := c.text("azp"); err == nil && party != "" && party != p.ClientID {
 		err = fmt.Errorf("%w: the ID token was issued to another client", ErrRejected)
 	}

@@ -3,6 +3,7 @@ package node
 import (
 	"crypto/subtle"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -31,6 +32,9 @@ func (n *Node) servePeople(s Serving) (http.Handler, error) {
 		return nil, err
 	}
 	p := &people{n, s, token}
+	if why := p.closed(); why != "" {
+		slog.Info(why)
+	}
 	mux := http.NewServeMux()
 	n.API.Mount(mux, p.authenticate, p.baseURL)
 	p.mountClients(mux)

@@ -13,7 +13,7 @@ import (
 )
 
 // A Resource is an MCP server that takes only the provider's tokens for its audience.
-// Its tools whoami and refund say whose token they got, and echo returns the token.
+// Its tools whoami and refund say whose token they got, echo returns the token, and drop hangs up.
 type Resource struct {
 	URL string
 
@@ -32,7 +32,7 @@ func (r *Resource) Seen() []string {
 func (p *Provider) Resource(audience string) *Resource {
 	server := mcp.NewServer(&mcp.Implementation{Name: audience, Version: "1"}, nil)
 	bearer := func(h http.Header) string { return strings.TrimPrefix(h.Get("Authorization"), "Bearer ") }
-	for _, name := range []string{"whoami", "refund", "echo"} {
+	for _, name := range []string{"whoami", "refund", "echo", "drop"} {
 		mcp.AddTool(server, &mcp.Tool{Name: name}, func(_ context.Context, call *mcp.CallToolRequest, _ struct{}) (*mcp.CallToolResult, any, error) {
 			text := bearer(call.Extra.Header)
 			claims, err := p.Verify(text)
@@ -52,6 +52,9 @@ func (p *Provider) Resource(audience string) *Resource {
 		if claims, err := p.Verify(token); err != nil || !slices.Contains(claims.Audience, audience) {
 			http.Error(w, "not a token for "+audience, http.StatusUnauthorized)
 			return
+		}
+		if req.Header.Get("Mcp-Name") == "drop" {
+			panic(http.ErrAbortHandler)
 		}
 		tools.ServeHTTP(w, req)
 	}))
