@@ -54,12 +54,12 @@ agents:
 
 func supporter(name string) idp.Person { return idp.Person{Name: name, Groups: []string{"support"}} }
 
-func newOffice(t *testing.T, revalidate string) *office {
+func newOffice(t *testing.T, revalidate string, env ...string) *office {
 	o := &office{t: t, op: idp.Start(t, supporter("dana"), supporter("lee"), idp.Person{Name: "ada"})}
 	o.shop = o.op.Resource("shop")
 	o.config = fmt.Sprintf(officeConfig, o.op.Config(), revalidate, o.shop.URL)
 	o.Project = testbed.New(t, o.config)
-	o.Env = append(o.Env, idp.Env)
+	o.Env = append(env, idp.Env)
 	o.server = o.Serve("--log-level", "debug")
 	return o
 }
@@ -129,17 +129,19 @@ func TestEachToolGetsItsOwnScopeAndTokensAreCached(t *testing.T) {
 
 func TestTenCallsWithAnExpiredTokenRefreshOnce(t *testing.T) {
 	t.Parallel()
-	o := newOffice(t, "1h")
+	testbed.Engines(t, func(t *testing.T, database string) { refreshOnce(t, newOffice(t, "1h", "WRIT_DATABASE="+database)) })
+}
+
+func refreshOnce(t *testing.T, o *office) {
 	nodes := []*testbed.Server{o.server, o.Serve()}
-	const lifetime = 3 * time.Second
+	const lifetime = 4 * time.Second
 	o.op.Behave(idp.Habits{Lifetime: lifetime})
 	dana := o.signIn("dana", "--browser")
-	expired := time.After(lifetime)
 	grant := dana.Grant("helper")
 	for _, node := range nodes { // or their upkeep would refresh it in good time
 		node.Stop()
 	}
-	<-expired
+	time.Sleep(lifetime)
 	before := o.op.Count("refresh_token")
 	o.op.Behave(idp.Habits{Front: func(_ http.ResponseWriter, r *http.Request, _ http.Handler) bool {
 		if r.FormValue("grant_type") == "refresh_token" {
@@ -249,7 +251,9 @@ func TestARunOutlastsAnOutageButNotItsToken(t *testing.T) {
 	o := newOffice(t, "1s")
 	lasting := o.signIn("dana", "--browser").Agent(o.server, "helper")
 	o.op.Behave(idp.Habits{Lifetime: 6 * time.Second})
-	brief := o.start(o.op.Token("lee"), "helper")
+	brief, extended := o.start(o.op.Token("lee"), "helper"), o.start(o.op.Token("ada"), "helper")
+	o.op.Behave(idp.Habits{})
+	testbed.Match(t, o.server.Request(t, o.op.Token("ada"), "GET /api/v1/whoami", "").String(), "HTTP 200")
 	o.op.Behave(idp.Habits{Front: func(w http.ResponseWriter, _ *http.Request, _ http.Handler) bool {
 		w.WriteHeader(http.StatusBadGateway)
 		return true
@@ -258,6 +262,7 @@ func TestARunOutlastsAnOutageButNotItsToken(t *testing.T) {
 	testbed.Match(t, lasting.Call("shop_whoami", "{}"), "^error: .*identity provider is not available")
 	o.op.Behave(idp.Habits{})
 	testbed.Match(t, lasting.Call("shop_whoami", "{}"), "^you are dana")
+	testbed.Match(t, extended.Call("shop_whoami", "{}"), "^you are ada")
 }
 
 func TestAServiceKeyStartsOneAgentUntilItIsRevoked(t *testing.T) {
