@@ -118,6 +118,10 @@ func TestEachToolGetsItsOwnScopeAndTokensAreCached(t *testing.T) {
 		t.Error("the caller's token was passed upstream")
 	}
 
+	o.shop.Revoke()
+	testbed.Match(t, first.Call("shop_whoami", "{}"), "^error: .*HTTP 401")
+	testbed.Eventually(t, "a token that was turned down is replaced", func() bool { return strings.HasPrefix(first.Call("shop_whoami", "{}"), "you are dana") })
+
 	// Whoever did not sign in has nothing to exchange, and gets nobody else's token.
 	testbed.Match(t, o.Agent(o.server, "helper").Call("shop_whoami", "{}"), "^error: .*no token of theirs to exchange")
 

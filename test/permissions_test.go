@@ -250,6 +250,19 @@ func TestARunsOwnTokenCannotDecideItsApproval(t *testing.T) {
 	testbed.Match(t, a.Call("shop_refund", "{}"), "pending approval "+id)
 }
 
+func TestAKeysOwnerIsNoIndependentApprover(t *testing.T) {
+	t.Parallel()
+	c := newCompany(t)
+	c.op.Put(idp.Person{Name: "dana", Tenant: "acme", Groups: []string{"finance"}})
+	c.tokens["key"] = c.get("token", "admin", "POST /keys", `{"agent":"helper","owner":"dana@example.com"}`) // of no one tenant
+	a := &testbed.Agent{T: t, URL: c.server.URL}
+	a.Token = c.get("token", "key", "POST /runs", `{"agent":"helper","scene":{"tenant":"acme"}}`)
+	testbed.Match(t, a.Call("shop_refund", "{}"), "pending approval")
+	decide := "POST /api/v1/approvals/" + c.get("id", "approver", "GET /approvals", "")
+	testbed.Match(t, c.server.Request(t, c.op.Token("dana"), decide, `{"decision":"approve"}`).String(), "HTTP 40[34]")
+	testbed.Match(t, c.server.Request(t, c.tokens["approver"], decide, `{"decision":"approve"}`).String(), "HTTP 200")
+}
+
 func TestATenantCannotStartARunInAnother(t *testing.T) {
 	t.Parallel()
 	c := newCompany(t)

@@ -16,28 +16,37 @@ type memo[K comparable, V any] struct {
 	kept int
 }
 
-// An entry's other fields are set when done is closed.
+// An entry's value, until and err are set when done is closed.
 type entry[V any] struct {
-	done  chan struct{}
-	value V
-	until time.Time
-	err   error
+	done        chan struct{}
+	value       V
+	made, until time.Time
+	err         error
 }
 
-func (e *entry[V]) spent() bool {
+func (e *entry[V]) ready() bool {
 	select {
 	case <-e.done:
-		return e.err != nil || !time.Now().Before(e.until)
+		return true
 	default:
 		return false
 	}
+}
+
+func (e *entry[V]) spent() bool { return e.ready() && (e.err != nil || !time.Now().Before(e.until)) }
+
+// forget drops the values that match, if they are at least a certain age.
+func (m *memo[K, V]) forget(age time.Duration, matches func(V) bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.entries, func(_ K, e *entry[V]) bool { return e.ready() && time.Since(e.made) >= age && matches(e.value) })
 }
 
 func (m *memo[K, V]) get(ctx context.Context, key K, build func(context.Context) (V, time.Time, error)) (value V, _ error) {
 	m.mu.Lock()
 	e := m.entries[key]
 	if e == nil || e.spent() {
-		e = &entry[V]{done: make(chan struct{})}
+		e = &entry[V]{done: make(chan struct{}), made: time.Now()}
 		m.put(key, e)
 		go func() { // others may wait for it, so it outlasts the first caller
 			defer close(e.done)

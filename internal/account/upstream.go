@@ -34,6 +34,12 @@ func (a *Accounts) upstream(ctx context.Context, e errand, ask func(context.Cont
 	})
 }
 
+// Forget drops a token that a server has turned down, so that the next call gets another. One
+// that is brand new stays, or a server that takes none would have the provider asked for every call.
+func (a *Accounts) Forget(token secret.Secret) {
+	a.upstreams.forget(5*time.Second, func(kept secret.Secret) bool { return kept.Reveal() == token.Reveal() })
+}
+
 // Exchanged returns a token that is the person's own at the target. There is no other to fall back on.
 func (a *Accounts) Exchanged(ctx context.Context, c *config.Config, actor identity.Actor, target identity.Target) (secret.Secret, error) {
 	p, err := a.ProviderOf(c)

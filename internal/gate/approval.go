@@ -159,13 +159,14 @@ func (r *Request) addNeeds(needs []policy.Need) {
 // counts reports whether a person's decision counts towards a need, under the current policy.
 func (r *Request) counts(p *policy.Policy, n policy.Need, by identity.Actor) bool {
 	roles, own := p.Roles(by), by.Is(r.Actor)
+	involved := own || by.Named(r.Actor.Name) // a service key may have another tenant than its owner
 	switch {
 	case by.Method == identity.Service, by.Method == identity.Asserted && !p.Config.Approvals.TrustAsserted, by.Tenant != "" && by.Tenant != r.Tenant:
 		return false
 	case n.Role != "":
-		return !own && slices.Contains(roles, n.Role)
+		return !involved && slices.Contains(roles, n.Role)
 	case n.Count > 1:
-		return !own && slices.Contains(roles, config.Admin)
+		return !involved && slices.Contains(roles, config.Admin)
 	default:
 		return own || slices.Contains(roles, config.Admin)
 	}

@@ -16,6 +16,7 @@ type doorParts struct {
 // wireDoors sets Gate.Tools and API.Catalog, and mounts the doors on n.Doors.
 func (n *Node) wireDoors() {
 	n.Servers = upstream.New(n.Vault, n.Options.Dir)
+	n.Servers.TurnedDown = n.Accounts.Forget
 	n.closers = append(n.closers, n.Servers.Close)
 	n.Tools = tool.New(n.Gate, n.Servers)
 	n.Gate.Tools, n.Tools.Credential, n.API.Catalog = n.Tools, n.credential, n.catalog

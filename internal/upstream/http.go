@@ -11,11 +11,13 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/writ/writ/internal/mcp"
 	"github.com/writ/writ/internal/rawjson"
+	"github.com/writ/writ/internal/secret"
 	"github.com/writ/writ/internal/sse"
 	"github.com/writ/writ/internal/telemetry"
 )
@@ -119,6 +121,9 @@ func (e *endpoint) exchange(ctx context.Context, c *call) (mcp.Message, error) {
 			e.session.end(err) // what comes back may be another server
 		}
 		return mcp.Message{}, err
+	}
+	if tell := e.session.server.pool.TurnedDown; tell != nil && resp.StatusCode == http.StatusUnauthorized {
+		tell(secret.New(strings.TrimPrefix(h.Get("Authorization"), "Bearer ")))
 	}
 	if c.Method == "initialize" {
 		e.id.Store(resp.Header.Get(mcp.SessionHeader))

@@ -36,6 +36,8 @@ var (
 type Pool struct {
 	// Heard, if not nil, is told when a server's lists or resources change. Set it before the first call.
 	Heard func(server string, m mcp.Message)
+	// TurnedDown, if not nil, is told of each bearer token that a server answers with 401.
+	TurnedDown func(token secret.Secret)
 	// Confine starts a stdio server that has a sandbox. It is killed when ctx ends, and wait says how it ended.
 	Confine func(ctx context.Context, c *config.Config, name string, stdin io.Reader, stdout, stderr io.Writer) (wait func() string, err error)
 

@@ -17,8 +17,16 @@ import (
 type Resource struct {
 	URL string
 
-	mu   sync.Mutex // guards seen
-	seen []string
+	mu      sync.Mutex // guards the rest
+	seen    []string
+	revoked []string
+}
+
+// Revoke has the server turn down every token that it has seen so far.
+func (r *Resource) Revoke() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.revoked = slices.Clone(r.seen)
 }
 
 // Seen lists the tokens that the server has been sent.
@@ -48,8 +56,9 @@ func (p *Provider) Resource(audience string) *Resource {
 		token := bearer(req.Header)
 		r.mu.Lock()
 		r.seen = append(r.seen, token)
+		revoked := slices.Contains(r.revoked, token)
 		r.mu.Unlock()
-		if claims, err := p.Verify(token); err != nil || !slices.Contains(claims.Audience, audience) {
+		if claims, err := p.Verify(token); err != nil || revoked || !slices.Contains(claims.Audience, audience) {
 			http.Error(w, "not a token for "+audience, http.StatusUnauthorized)
 			return
 		}
