@@ -46,7 +46,7 @@ func TestConsoleInABrowser(t *testing.T) {
 	const hold = "approvals: {hold: 5m}\n"
 	t.Run("desktop, by the link", func(t *testing.T) {
 		browser, b := testbed.NewBrowser(t, 1280, 800), newBranch(t, "", hold)
-		browser.Open(printedLink(t, b.node))
+		browser.Open(printedLink(t, b.Serve())) // another node than the agent's
 		browser.Sees("h1", "Overview")
 		decideAndStop(browser, 1280, b, "approved by ")
 	})

@@ -210,7 +210,7 @@ agents:
 
 	pageSays(t, v.Submit("/stop", "all", "true", "back", "/"), 200, `Stopped 2 runs`, `Everything is stopped`)
 	p.Fails(`stopped`, "grant", "clerk")
-	pageSays(t, v.Submit("/resume", "all", "true", "back", "/"), 200, `New runs may start`)
+	pageSays(t, v.Submit("/resume", "all", "true"), 200, `New runs may start`)
 	v.Sees(run+"/undo", `file_write .*to undo`, `Undo 1 change`)
 	v.Submit(run + "/undo")
 	testbed.Eventually(t, "it is undone", func() bool {
