@@ -79,6 +79,7 @@ func (a *app) serveCommand() *cobra.Command {
 			if os.Getenv("GOGC") == "" {
 				debug.SetGCPercent(400) // the live heap is a few MiB, so the default would collect many times a second
 			}
+			debug.FreeOSMemory() // what loading the policy left behind
 			a.notef("listening on %s", serving.URL())
 			a.offerConsole(ctx, serving)
 			return a.node.Serve(ctx, serving)

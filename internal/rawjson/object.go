@@ -43,6 +43,8 @@ type Object struct {
 type member struct {
 	name              string
 	start, value, end int
+	// inner, if not nil, are the members of the value, which was located in the same pass.
+	inner []member
 }
 
 // A reader is a decoder over bytes that it does not copy.
@@ -109,23 +111,34 @@ func parse(raw []byte, opts ...jsontext.Options) (Object, error) {
 	} else if t.Kind() != '{' {
 		return Object{}, ErrNotObject
 	}
-	o := Object{raw: raw, members: make([]member, 0, 6)}
+	members, err := r.members(raw, 0)
+	if err != nil {
+		return Object{}, err
+	}
+	return Object{raw, members}, r.end()
+}
+
+// members reads the rest of the object that was opened at raw[origin], and gives offsets from there.
+// A message's params or result is located too, since it is large and is always looked into.
+func (r *reader) members(raw []byte, origin int) ([]member, error) {
+	members := make([]member, 0, 4)
 	for {
-		m := member{start: int(r.InputOffset())}
+		start := int(r.InputOffset())
 		t, err := r.token()
+		if err != nil || t.Kind() == '}' {
+			return members, err
+		}
+		name, value := t.String(), len(raw)-len(bytes.TrimLeft(raw[r.InputOffset():], ": \t\r\n"))
+		var inner []member
+		if r.StackDepth() > 1 || r.PeekKind() != '{' {
+			err = r.skipValue()
+		} else if _, err = r.token(); err == nil {
+			inner, err = r.members(raw, value)
+		}
 		if err != nil {
-			return Object{}, err
+			return nil, err
 		}
-		if t.Kind() == '}' {
-			return o, r.end()
-		}
-		m.name = t.String()
-		m.value = len(raw) - len(bytes.TrimLeft(raw[r.InputOffset():], ": \t\r\n"))
-		if err := r.skipValue(); err != nil {
-			return Object{}, err
-		}
-		m.end = int(r.InputOffset())
-		o.members = append(o.members, m)
+		members = append(members, member{name, start - origin, value - origin, int(r.InputOffset()) - origin, inner})
 	}
 }
 
@@ -179,6 +192,9 @@ func (o Object) Object(name string) (Object, error) {
 	if v == nil || v[0] == 'n' {
 		return Object{}, nil
 	}
+	if members := o.members[o.index(name)].inner; members != nil {
+		return Object{v, members}, nil
+	}
 	inner, err := ParseReply(v)
 	if err != nil {
 		return Object{}, fmt.Errorf("%q: %w", name, err)
@@ -212,7 +228,7 @@ func (o Object) With(name string, value []byte) Object {
 	if i := o.index(name); i >= 0 {
 		m := o.members[i]
 		o = o.splice(m.value, m.end, value, i+1)
-		o.members[i].end = m.value + len(value)
+		o.members[i].end, o.members[i].inner = m.value+len(value), nil
 		return o
 	}
 	o.raw = o.Bytes()
@@ -221,7 +237,7 @@ func (o Object) With(name string, value []byte) Object {
 		at, text = o.members[n-1].end, []byte(",")
 	}
 	text = append(append(text, Quote(name)...), ':')
-	added := member{name, at, at + len(text), at + len(text) + len(value)}
+	added := member{name: name, start: at, value: at + len(text), end: at + len(text) + len(value)}
 	o = o.splice(at, at, append(text, value...), len(o.members))
 	o.members = append(o.members, added)
 	return o
@@ -281,7 +297,12 @@ func ReadAll(r io.Reader, length int64) ([]byte, error) {
 		return nil, ErrTooLarge
 	}
 	// The declared size is only believed up to a point, or idle senders could claim memory.
-	buf := bytes.NewBuffer(make([]byte, 0, min(max(length, 0), 1<<20)+bytes.MinRead))
+	if length > 0 && length <= 1<<20 {
+		message := make([]byte, length)
+		_, err := io.ReadFull(r, message)
+		return message, err
+	}
+	buf := new(bytes.Buffer)
 	if _, err := buf.ReadFrom(io.LimitReader(r, MaxSize+1)); err != nil {
 		return nil, err
 	}

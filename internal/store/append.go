@@ -49,9 +49,9 @@ func (tx *Tx) Append(e ledger.Event) int64 {
 	}
 	filter := Filter{Run: e.Run, Task: e.Task, Person: e.Actor, Tenant: e.Tenant, Agent: e.Agent, Tool: e.Tool, Outcome: e.Outcome, Type: e.Type}
 	for _, field := range filter.fields() {
-		if term := field.term(); field.value != "" && !tx.indexed[term] {
-			tx.indexed[term] = true
-			tx.index = append(tx.index, term, blockOf(e.Seq))
+		if field.value != "" && !tx.indexed[field] {
+			tx.indexed[field] = true
+			tx.index = append(tx.index, field.term(), blockOf(e.Seq))
 		}
 	}
 	tx.tallyEvent(&e)

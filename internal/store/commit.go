@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -117,10 +118,17 @@ func (q *queue) close() {
 	q.closed = true
 }
 
-func (q *queue) waiting() bool {
+func (q *queue) len() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return len(q.jobs) > 0
+	return len(q.jobs)
+}
+
+// gather lets the calls that are ready to run reach the queue first. With none, it takes no time.
+func (q *queue) gather() {
+	for last, n := -1, q.len(); n > last && n < maxBatch; last, n = n, q.len() {
+		runtime.Gosched()
+	}
 }
 
 func (q *queue) take() []*job {
@@ -185,12 +193,12 @@ func (s *Store) write(ctx context.Context) {
 			}
 		case <-ctx.Done():
 			closing = true
-			if w.unsigned || s.queue.waiting() {
+			if w.unsigned || s.queue.len() > 0 {
 				s.Later(signTail)
 			}
 			s.queue.close()
 		}
-		for first := true; (first || closing) && s.queue.waiting(); first = false {
+		for first := true; (first || closing) && s.queue.len() > 0; first = false {
 			w.commitBatch()
 		}
 	}
@@ -221,6 +229,7 @@ func (w *writer) reset() {
 }
 
 func (w *writer) commitBatch() {
+	w.queue.gather()
 	tx, err := w.begin()
 	batch := w.queue.take() // after the wait for the lock, so that it holds all who came meanwhile
 	for pending := batch; err == nil; {
@@ -306,6 +315,7 @@ func (w *writer) commit(tx *Tx) error {
 			w.unsaved.add(key, t)
 		}
 	}
+	w.committed.Store(&tip{tx.head.version, tx.head.tree.Size, tx.head.notice})
 	w.changed.fire()
 	if noticed {
 		poke(w.noticed)

@@ -1,10 +1,8 @@
 package store
 
 import (
-	"context"
 	"errors"
 	"iter"
-	"math"
 	"slices"
 	"sort"
 	"time"
@@ -187,48 +185,4 @@ func (r Reader) Evidence(seq int64) (e ledger.Evidence, err error) {
 	}
 	err = json.Unmarshal(doc, &e)
 	return e, err
-}
-
-// followEvery is how soon a node hears of another's write.
-const followEvery = 20 * time.Millisecond
-
-// Changed returns a channel that is closed at the next commit: this node's, or
-// any node's while [Store.Follow] runs.
-func (s *Store) Changed() <-chan struct{} { return s.changed.next() }
-
-// Follow calls hear, in order and until ctx ends, with each event after the given
-// seq but those of plain calls. It outlasts a database that is away for a while.
-func (s *Store) Follow(ctx context.Context, after int64, hear func(ledger.Event)) {
-	r := s.Read(context.WithoutCancel(ctx))
-	tick := time.NewTicker(followEvery)
-	defer tick.Stop()
-	for seen := int64(math.MinInt64); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-		case <-s.noticed:
-		}
-		var version, size, notice int64
-		if r.row(`SELECT version, size, notice FROM head`, nil, &version, &size, &notice) != nil {
-			continue
-		}
-		if version != seen {
-			seen = version
-			s.changed.fire()
-		}
-		if notice <= after {
-			after = size
-			continue
-		}
-		for entry, err := range r.Events(Filter{After: after, Before: notice + 1}) {
-			if fault, ok := errors.AsType[*ledger.Fault](err); ok {
-				after = fault.Seq // verification will report it; the events behind it still matter
-			} else if err == nil {
-				if after = max(after, entry.Seq); isNotice(&entry.Event) {
-					hear(entry.Event)
-				}
-			}
-		}
-	}
 }

@@ -30,7 +30,7 @@ func openSQLite(ctx context.Context, dir string) (*engine, error) {
 	turn := turnstile{lock}
 	// In WAL mode, only synchronous=FULL syncs every commit, and on macOS only with fullfsync.
 	pragmas := url.Values{"_pragma": {fmt.Sprintf("busy_timeout(%d)", lockTimeout.Milliseconds()),
-		"synchronous(FULL)", "fullfsync(1)", "secure_delete(1)", "journal_size_limit(16777216)"}}
+		"synchronous(FULL)", "fullfsync(1)", "secure_delete(1)", "wal_autocheckpoint(4000)", "journal_size_limit(16777216)"}}
 	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: pragmas.Encode()}).String())
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())

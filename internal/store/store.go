@@ -15,6 +15,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"github.com/writ/writ/internal/action"
 	"github.com/writ/writ/internal/ledger"
@@ -56,8 +57,10 @@ type Store struct {
 	queue   queue
 	changed signal // after any commit, by any node
 	noticed chan struct{}
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	// committed is the tip after this node's last commit, until Follow takes it.
+	committed atomic.Pointer[tip]
+	stop      context.CancelFunc
+	running   sync.WaitGroup
 }
 
 // Open opens a store, creating or migrating it as needed.

@@ -43,7 +43,8 @@ type cache struct {
 	// leased is nil until it is known whether this node's lease is still in the store.
 	leased *bool
 	// indexed holds the terms, and erasing the hours, known to have a row for the last block.
-	indexed, erasing map[int64]bool
+	indexed map[field]bool
+	erasing map[int64]bool
 	// flights holds this node's open actions, or is nil until they are needed.
 	flights map[string]*flightGroup
 }
@@ -101,7 +102,7 @@ func (w *writer) lockHead() (*Tx, error) {
 		return nil, err
 	}
 	if old := w.cache; old == nil || old.head.version != h.version || len(old.runs) > maxCached || len(old.counters) > maxCached {
-		w.cache = &cache{runs: map[string]*runEntry{}, counters: map[string]Counter{}, indexed: map[int64]bool{}, erasing: map[int64]bool{}}
+		w.cache = &cache{runs: map[string]*runEntry{}, counters: map[string]Counter{}, indexed: map[field]bool{}, erasing: map[int64]bool{}}
 		if old != nil {
 			w.cache.flights = old.flights // only this node changes them, for as long as it has its lease
 		}
