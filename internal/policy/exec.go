@@ -47,6 +47,18 @@ type entry struct {
 	shell.Pattern
 }
 
+// outranks reports whether an entry speaks for a command before another that also
+// allows it: the longer does, any does before *, and then the one with the higher risk.
+func (e entry) outranks(other *entry) bool {
+	switch {
+	case len(e.Pattern) != len(other.Pattern):
+		return len(e.Pattern) > len(other.Pattern)
+	case e.Everything() || other.Everything():
+		return other.Everything()
+	}
+	return e.Risk.Max(other.Risk) == e.Risk
+}
+
 // An execJudge gathers the strictest ruling, and the highest risk, of all that a command line does.
 type execJudge struct {
 	*grant
@@ -86,19 +98,21 @@ func (j execJudge) say(verdict action.Verdict, detail, format string, args ...an
 func (j execJudge) command(c shell.Command) {
 	var granting *entry
 	for i, e := range j.entries {
-		if e.Mode != config.Deny && e.Allows(c) && (granting == nil || len(e.Pattern) > len(granting.Pattern) ||
-			len(e.Pattern) == len(granting.Pattern) && (granting.Everything() || !e.Everything() && e.Risk.Max(granting.Risk) == e.Risk)) {
+		if e.Mode != config.Deny && e.Allows(c) && (granting == nil || e.outranks(granting)) {
 			granting = &j.entries[i]
 		}
-		switch surely, maybe := e.Catches(c); {
-		case e.Everything():
+		if e.Everything() {
+			continue
+		}
+		surely, maybe := e.Catches(c)
+		switch {
 		case surely && e.Mode != config.Allow:
 			j.say(e.Mode.Verdict(), c.String(), "the entry %q says %s", e.Command, e.Mode)
 		case maybe && e.Mode != config.Allow:
 			j.say(action.Ask, c.String(), "it may turn out to match the entry %q, which says %s", e.Command, e.Mode)
 		}
 		// Moving a flag must not lower the risk that an entry has raised.
-		if _, maybe := e.Catches(c); maybe && !e.Everything() && e.Risk.Max(action.Write) != action.Write {
+		if maybe && e.Risk.Max(action.Write) != action.Write {
 			j.risk = j.risk.Max(e.Risk)
 		}
 	}
@@ -132,34 +146,44 @@ func (j execJudge) doubtful(why string) {
 	}
 }
 
-// scratch lists what a sandbox has of its own, where a redirect touches nothing of the host's.
-var scratch = []string{"/dev/null", "/dev/zero", "/dev/urandom", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/tmp"}
+// devices are a sandbox's own. They go by their names, since on the host some are links to the node's streams.
+var devices = []string{"/dev/null", "/dev/zero", "/dev/urandom", "/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2"}
 
 // paths judges redirects and working folders by the file rules.
 func (j execJudge) paths(f fileJudge, dir string, script shell.Script) {
-	judge := func(op config.Operation, names []string) {
+	each := func(op config.Operation, names []string) {
 		slices.Sort(names)
 		for _, name := range slices.Compact(names) {
 			if !path.IsAbs(name) {
 				name = dir + "/" + name
 			}
-			real, err := f.target(name, op)
-			own := slices.ContainsFunc(scratch, func(s string) bool { return sandbox.Within(real, s) }) || sandbox.Within(path.Clean(name), "/dev") && slices.Contains(scratch, name)
-			if err == nil && (!reaches(f.roots, real) && (own || j.everything() != nil) || op == listing && real == Workspace) {
-				continue
-			}
-			_, ruling := f.judge(name, op)
-			if ruling.Verdict < j.Verdict {
-				j.Ruling = ruling
-			}
-			if f.redirects = append(f.redirects, redirect{op, real}); op == config.Write {
-				j.risk = j.risk.Max(action.Write)
-			}
+			j.path(f, name, op)
 		}
 	}
-	judge(listing, append(script.Dirs, "."))
-	judge(config.Read, script.Reads)
-	judge(config.Write, script.Writes)
+	each(listing, append(script.Dirs, "."))
+	each(config.Read, script.Reads)
+	each(config.Write, script.Writes)
+}
+
+func (j execJudge) path(f fileJudge, name string, op config.Operation) {
+	if slices.Contains(devices, name) {
+		return
+	}
+	actual, err := f.target(name, op)
+	switch {
+	case err != nil:
+	case op == listing && actual == Workspace:
+		return
+	case !reaches(f.roots, actual) && (sandbox.Within(actual, "/tmp") || j.everything() != nil):
+		return // the sandbox has nothing of the host's there to change
+	}
+	if _, ruling := f.judge(name, op); ruling.Verdict < j.Verdict {
+		j.Ruling = ruling
+	}
+	f.redirects = append(f.redirects, redirect{op, actual})
+	if op == config.Write {
+		j.risk = j.risk.Max(action.Write)
+	}
 }
 
 type redirect struct {

@@ -18,6 +18,8 @@ const (
 	ByHosts = "hosts"
 )
 
+const maxPath = 4096
+
 const pathProperty = `"path":{"type":"string","minLength":1,"maxLength":4096,"description":"Relative to /workspace, or absolute."}`
 
 // object returns the schema of arguments that are the given properties and no others.
@@ -127,6 +129,9 @@ func (f fileJudge) resolve(name string) (string, error) {
 func (f fileJudge) target(name string, op config.Operation) (string, error) {
 	if strings.ContainsAny(name, "\\\x00") {
 		return "", errors.New(`a path has / between its names, and no \ or NUL`)
+	}
+	if len(name) > maxPath {
+		return "", fmt.Errorf("a path has at most %d bytes", maxPath)
 	}
 	name = Absolute(name)
 	if i := strings.LastIndexByte(name, '/'); op == config.Delete && strings.Trim(name[i+1:], ".") != "" {

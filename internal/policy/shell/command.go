@@ -30,7 +30,7 @@ func (a *analysis) call(c *syntax.CallExpr, in dirs) (ok, failed dirs) {
 			a.doubt("it changes to a folder that is known only when it runs")
 			return in, in
 		}
-		ok = in.join(rest[0].Text)
+		ok = a.join(in, rest[0].Text)
 		for i := range ok {
 			ok[i] = path.Clean(ok[i])
 		}
@@ -91,7 +91,7 @@ func (a *analysis) command(words []Word, in dirs) {
 	case name == "git" || name == "go" || name == "make":
 		a.Commands[at].Words = append(words[:1:1], a.globalFlags(name, rest, in)...)
 	case name == "set":
-		if wraps = !slices.ContainsFunc(rest, func(w Word) bool { return !strictness(w) }) && len(rest) > 0; !wraps {
+		if wraps = len(rest) > 0 && len(afterStrictness(rest)) == 0; !wraps {
 			a.doubt("it changes the shell's options")
 		}
 	case name == "read":
@@ -114,9 +114,20 @@ func (a *analysis) command(words []Word, in dirs) {
 	a.Commands[at].Wraps = wraps
 }
 
-// strictness reports whether a word is one of those in set -euxo pipefail.
-func strictness(w Word) bool {
-	return !w.Unknown && (w.Text == "pipefail" || len(w.Text) > 1 && w.Text[0] == '-' && strings.Trim(w.Text[1:], "euxo") == "")
+// afterStrictness takes options such as -euxo pipefail off the front of a shell's arguments.
+// Without its -o, pipefail is the name of a script.
+func afterStrictness(args []Word) []Word {
+	for len(args) > 0 && !args[0].Unknown && isFlag(args[0].Text) {
+		switch others := strings.Trim(args[0].Text[1:], "eux"); {
+		case others == "":
+			args = args[1:]
+		case others == "o" && len(args) > 1 && args[1] == Word{Text: "pipefail"}:
+			args = args[2:]
+		default:
+			return args
+		}
+	}
+	return args
 }
 
 // A wrapper is a program that runs the command which follows its own options.
@@ -127,7 +138,7 @@ type wrapper struct {
 }
 
 var wrappers = map[string]wrapper{
-	"env":     {flags: "-i --ignore-environment", valued: "-u --unset -C --chdir"},
+	"env":     {valued: "-u --unset -C --chdir"},
 	"timeout": {flags: "--foreground --preserve-status -v --verbose", valued: "-k --kill-after -s --signal", operands: 1},
 	"nice":    {valued: "-n --adjustment"},
 	"stdbuf":  {valued: "-i -o -e --input --output --error"},
@@ -146,9 +157,10 @@ func (w wrapper) options(args []Word) (values map[string]string, rest []Word, ok
 		if len(word.Text) > 2 && word.Text[1] != '-' {
 			name, value, joined = word.Text[:2], word.Text[2:], true
 		}
+		_, repeated := values[name]
 		valued := slices.Contains(strings.Fields(w.valued), name)
 		switch args = args[1:]; {
-		case word.Unknown:
+		case word.Unknown, repeated:
 			return nil, nil, false
 		case word.Text == "--":
 			return values, args, true
@@ -175,17 +187,8 @@ func (a *analysis) unwrap(name string, w wrapper, args []Word, in dirs) bool {
 		return false
 	}
 	rest = slices.Clone(rest[min(w.operands, len(rest)):])
-	for _, option := range []string{"-C", "--chdir"} {
-		if dir, given := values[option]; given {
-			if in = in.join(dir); len(values) > 1 {
-				a.doubt("env has several options")
-			}
-			a.Dirs = append(a.Dirs, in...)
-		}
-	}
-	for ; name == "env" && len(rest) > 0 && !rest[0].Unknown && strings.Contains(rest[0].Text, "="); rest = rest[1:] {
-		variable, _, _ := strings.Cut(rest[0].Text, "=")
-		a.assigns(variable, true)
+	if name == "env" {
+		rest, in = a.env(values, rest, in)
 	}
 	if len(rest) == 0 {
 		return name == "exec"
@@ -200,6 +203,26 @@ func (a *analysis) unwrap(name string, w wrapper, args []Word, in dirs) bool {
 	return true
 }
 
+// env takes in what env changes, and returns the command that it runs and where.
+func (a *analysis) env(options map[string]string, args []Word, in dirs) ([]Word, dirs) {
+	if len(options) > 1 {
+		a.doubt("env has several options")
+	}
+	for option, value := range options {
+		if option == "-C" || option == "--chdir" {
+			in = a.join(in, value)
+			a.Dirs = append(a.Dirs, in...)
+		} else {
+			a.assigns(value, false) // without PATH, bash looks for programs in the working folder
+		}
+	}
+	for ; len(args) > 0 && !args[0].Unknown && strings.Contains(args[0].Text, "="); args = args[1:] {
+		variable, _, _ := strings.Cut(args[0].Text, "=")
+		a.assigns(variable, true)
+	}
+	return args, in
+}
+
 // fill marks the words in which a placeholder will be replaced.
 func fill(words []Word, placeholder string) {
 	for i, w := range words {
@@ -209,13 +232,10 @@ func fill(words []Word, placeholder string) {
 
 // shell takes in the text of sh -c, and reports whether that is all that the shell runs.
 func (a *analysis) shell(name string, args []Word, in dirs) bool {
-	for len(args) > 0 && strictness(args[0]) {
-		args = args[1:]
-	}
-	switch {
-	case len(args) > 0 && !args[0].Unknown && args[0].Text != "" && !strings.ContainsAny(args[0].Text[:1], "-+") && !strings.Contains(args[0].Text, "dev/") && !strings.Contains(args[0].Text, "proc/"):
-		return false // a script, which an entry can name as it can any other program
-	case len(args) < 2 || args[0].Unknown || !slices.Contains([]string{"-c", "-ec", "-euc", "-xc", "-lc"}, args[0].Text) || args[1].Unknown || strings.IndexAny(args[1].Text, "-+") == 0:
+	switch args = afterStrictness(args); {
+	case len(args) > 0 && isScript(args[0]):
+		return false // an entry can name it as it can any other program
+	case len(args) < 2 || !slices.Contains([]string{"-c", "-ec", "-euc", "-xc", "-lc"}, args[0].Text) || !isOperand(args[1]):
 		a.doubt("%s runs text that is known only when it runs", name)
 		return false
 	case args[0].Text == "-lc":
@@ -225,6 +245,14 @@ func (a *analysis) shell(name string, args []Word, in dirs) bool {
 		a.text(args[1].Text, syntax.LangPOSIX, in)
 	}
 	return true
+}
+
+// isOperand reports whether a shell will surely not take a word for an option.
+func isOperand(w Word) bool { return !w.Unknown && strings.IndexAny(w.Text, "-+") != 0 }
+
+// isScript reports whether a shell's argument names a file, and not one of its own streams.
+func isScript(w Word) bool {
+	return isOperand(w) && w.Text != "" && !strings.Contains(w.Text, "dev/") && !strings.Contains(w.Text, "proc/")
 }
 
 // find takes in the commands that find runs, and the files that it writes.
@@ -237,7 +265,7 @@ func (a *analysis) find(args []Word, in dirs) {
 		switch rest := args[i+1:]; {
 		case len(rest) == 0:
 		case slices.Contains([]string{"-fprint", "-fprint0", "-fprintf", "-fls"}, w.Text):
-			a.Writes = append(a.Writes, in.join(rest[0].Text)...)
+			a.Writes = append(a.Writes, a.join(in, rest[0].Text)...)
 		case slices.Contains([]string{"-exec", "-ok", "-execdir", "-okdir"}, w.Text):
 			end := 1
 			for end < len(rest) && rest[end].Text != ";" && (rest[end].Text != "+" || rest[end-1].Text != "{}") {
@@ -260,13 +288,13 @@ func (a *analysis) globalFlags(name string, args []Word, in dirs) []Word {
 	for len(args) > 0 && !args[0].Unknown {
 		switch flag := args[0].Text; {
 		case flag == "-C" && len(args) > 1 && !args[1].Unknown:
-			in, args = in.join(args[1].Text), args[2:]
+			in, args = a.join(in, args[1].Text), args[2:]
 			a.Dirs = append(a.Dirs, in...)
 		case name != "git":
 			return args
 		case flag == "--no-pager" || flag == "-P" || flag == "--no-optional-locks":
 			args = args[1:]
-		case flag == "-c" && len(args) > 1 && !args[1].Unknown && (strings.HasPrefix(args[1].Text, "user.name=") || strings.HasPrefix(args[1].Text, "user.email=")):
+		case flag == "-c" && len(args) > 1 && namesAuthor(args[1]):
 			args = args[2:]
 		case strings.HasPrefix(flag, "-") && flag != "--version" && flag != "--help":
 			a.doubt("git's option %s may change what it runs", flag)
@@ -276,4 +304,10 @@ func (a *analysis) globalFlags(name string, args []Word, in dirs) []Word {
 		}
 	}
 	return args
+}
+
+// namesAuthor reports whether a setting of git's is only a name or an address.
+func namesAuthor(w Word) bool {
+	key, _, _ := strings.Cut(w.Text, "=")
+	return !w.Unknown && (key == "user.name" || key == "user.email")
 }

@@ -85,16 +85,21 @@ func (a *analysis) either(x, y dirs) dirs {
 	return all
 }
 
-// join returns a path as seen from each of the folders.
-func (in dirs) join(name string) dirs {
+// join returns a path as seen from each of the folders. Paths grow at each
+// change of folder, and are all judged, so they count against the budget.
+func (a *analysis) join(in dirs, name string) (joined dirs) {
 	if path.IsAbs(name) {
 		return dirs{name}
 	}
-	joined := make(dirs, len(in))
-	for i, dir := range in {
-		if joined[i] = name; dir != "" {
-			joined[i] = dir + "/" + name
+	for _, dir := range in {
+		if dir != "" {
+			dir += "/"
 		}
+		if a.budget -= len(dir) + len(name); a.budget < 0 {
+			a.doubt("it names too many paths")
+			return nil
+		}
+		joined = append(joined, dir+name)
 	}
 	return joined
 }
@@ -247,10 +252,10 @@ func (a *analysis) redirect(r *syntax.Redirect, in dirs) {
 	case r.Op == syntax.DplOut && strings.ContainsAny(target.Text, "$`<>*?[~{\\'\""): // bash expands this target twice
 		a.doubt("it redirects to %s, which is known only when it runs", target.Text)
 	case r.Op == syntax.RdrIn || r.Op == syntax.DplIn:
-		a.Reads = append(a.Reads, in.join(target.Text)...)
+		a.Reads = append(a.Reads, a.join(in, target.Text)...)
 	default:
-		if a.Writes = append(a.Writes, in.join(target.Text)...); r.Op == syntax.RdrInOut {
-			a.Reads = append(a.Reads, in.join(target.Text)...)
+		if a.Writes = append(a.Writes, a.join(in, target.Text)...); r.Op == syntax.RdrInOut {
+			a.Reads = append(a.Reads, a.join(in, target.Text)...)
 		}
 	}
 }

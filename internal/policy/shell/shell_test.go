@@ -41,7 +41,7 @@ func anyWord(t *rapid.T, depth int) string {
 func anyScript(t *rapid.T, depth int) string {
 	if depth > 0 && rapid.Bool().Draw(t, "compound") {
 		form := rapid.SampledFrom([]string{"A && B", "A || B", "A; B", "A\nB", "A | B", "( A ); B", "{ A; }; B", "! A", "if A; then B; fi", "cd sub && A; B",
-			"(cd sub; A); B", "for v in 1 2; do A; done", "case a in a) A;; esac", "sh -c Q", "bash -ec Q", "eval Q", "time A", "v=$(A); B",
+			"(cd sub; A); B", "for v in 1 2; do A; done", "case a in a) A;; esac", "sh -c Q", "bash -ec Q", "bash -euo pipefail -c Q", "eval Q", "time A", "v=$(A); B",
 			"one <<END\n$(A)\nEND\nB", "one <<'END'\n$(A)\nEND\nB", "A # ; B", "f() { A; }; f"}).Draw(t, "form")
 		a, b := anyScript(t, depth-1), anyScript(t, depth-1)
 		return strings.NewReplacer("A", a, "B", b, "Q", "'"+strings.ReplaceAll(a, "'", `'\''`)+"'").Replace(form)
@@ -118,6 +118,7 @@ func TestLargeScriptsAreDoubtedQuickly(t *testing.T) {
 	for _, text := range []string{
 		strings.Repeat("(", 90_000), strings.Repeat("env ", 20_000) + "ls", strings.Repeat("eval ", 15_000) + "ls", "find . " + strings.Repeat("-exec find ", 8000),
 		strings.Repeat("cd a; ", 10_000), strings.Repeat("a", MaxLength+1), strings.Repeat("cd a && ", 10_000) + "ls",
+		"git " + strings.Repeat("-C a ", 19_000) + "status",
 	} {
 		if Analyse(text).Doubt == "" {
 			t.Errorf("no doubt of %.20q…", text)

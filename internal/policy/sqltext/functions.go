@@ -10,6 +10,13 @@ func isHarmless(name string) bool {
 	return slices.Contains(harmlessFunctions(), strings.TrimPrefix(name, "pg_catalog."))
 }
 
+// hasEffect reports whether a name may be that of one of PostgreSQL's own functions
+// that take one argument and do more than read. Columns are seldom called so.
+func hasEffect(name string) bool {
+	starts := func(prefix string) bool { return strings.HasPrefix(name, prefix) }
+	return slices.ContainsFunc([]string{"pg_", "lo_", "dblink", "brin_", "gin_clean_", "nextval", "setseed", "ts_stat"}, starts)
+}
+
 // harmlessFunctions are those of PostgreSQL's own that change nothing and read no file.
 var harmlessFunctions = sync.OnceValue(func() []string {
 	return strings.Fields(`

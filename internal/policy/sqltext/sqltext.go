@@ -181,9 +181,14 @@ func (w *walker) judge(key string, n node) {
 	case "LockingClause":
 		w.writes("it locks rows")
 	case "FuncCall":
-		name := dotted(n["funcname"])
-		if w.Functions = append(w.Functions, name); !slices.Contains(w.harmless, name) && !isHarmless(name) {
-			w.writes("the function %s is not known to be harmless; if it is, name it in sql(text, [%[1]q])", name)
+		w.calls(dotted(n["funcname"]))
+	case "A_Indirection": // (x).name is a field, or the call name(x)
+		for _, name := range words(n["indirection"]) {
+			w.calls(name)
+		}
+	case "ColumnRef": // so is t.name, but most of those are columns
+		if names := words(n["fields"]); len(names) > 1 && hasEffect(names[len(names)-1]) {
+			w.calls(names[len(names)-1])
 		}
 	case "UpdateStmt", "DeleteStmt":
 		w.changesRows, w.HasWhere = true, w.HasWhere && n["whereClause"] != nil
@@ -203,6 +208,13 @@ func (w *walker) judge(key string, n node) {
 	}
 }
 
+func (w *walker) calls(function string) {
+	w.Functions = append(w.Functions, function)
+	if !slices.Contains(w.harmless, function) && !isHarmless(function) {
+		w.writes("the function %s is not known to be harmless; if it is, name it in sql(text, [%[1]q])", function)
+	}
+}
+
 // each returns the nodes of one type in a list.
 func each(list any, kind string) (nodes []node) {
 	items, _ := list.([]any)
@@ -215,11 +227,13 @@ func each(list any, kind string) (nodes []node) {
 	return nodes
 }
 
-func dotted(list any) string {
-	var parts []string
+// words returns the names in a list.
+func words(list any) (names []string) {
 	for _, n := range each(list, "String") {
-		part, _ := n["sval"].(string)
-		parts = append(parts, part)
+		name, _ := n["sval"].(string)
+		names = append(names, name)
 	}
-	return strings.Join(parts, ".")
+	return names
 }
+
+func dotted(list any) string { return strings.Join(words(list), ".") }
