@@ -113,6 +113,79 @@ mv team other; touch /data/g; writ call file_read '{"path":"/data/f"}'`)
 	testbed.Match(t, p.Shell("few", "find . -type f | sort").Stdout, `^./hr/a.md\n./src/c.md\n$`)
 }
 
+func TestFilesMoveFreelyAroundOneThatIsMasked(t *testing.T) {
+	t.Parallel()
+	p := testbed.Sandboxed(t, `
+version: 1
+agents:
+  a:
+    files:
+      - {operations: [read, write], paths: ["**/.env"], mode: deny}
+      - {operations: [read, write], paths: ["**"]}`)
+	p.Write("api/a.go", "package api")
+	goModule(p)
+	p.Write("api/.env", "PASSWORD=hunter2")
+	exit := p.Shell("a", `git mv api/a.go b.go && ln b.go api/c.go && echo moved; mv api other; ln api/.env copy; cat copy /run/writ/stock/*/.env
+writ call file_write '{"path":"sum.go","content":""}' >/dev/null; rm sum.go`)
+	testbed.Match(t, exit.Stdout, `^moved\n.*busy\n`)
+	testbed.Match(t, exit.Stderr, `deleted +api/a.go`, `created +b.go`, `deleted +sum.go`)
+	if strings.Contains(exit.Stdout, "hunter2") {
+		t.Error(exit)
+	}
+}
+
+func TestALinkThatARuleDependsOnStays(t *testing.T) {
+	t.Parallel()
+	p := testbed.Sandboxed(t, `
+version: 1
+agents:
+  a:
+    autonomy: trusted
+    files:
+      - {operations: [read], paths: ["current/keys/**"], mode: deny}
+      - {operations: [read, write], paths: ["**"]}`)
+	p.Write("v2/keys/a", "hunter2")
+	if err := os.Symlink("v2", filepath.Join(p.Dir, "current")); err != nil {
+		t.Fatal(err)
+	}
+	exit := p.Shell("a", `rm current; writ call file_delete '{"path":"current"}'; writ call file_read '{"path":"v2/keys/a"}'; touch current/b && echo made`)
+	testbed.Match(t, exit.Stdout, `^rm: .*\n.*depends on this link.*\nrefused.*\nmade\n$`)
+}
+
+func TestAMountAroundTheWorkspaceKeepsItsRules(t *testing.T) {
+	t.Parallel()
+	p := testbed.Sandboxed(t, `
+version: 1
+agents:
+  a:
+    mounts: [{path: .., at: /src, writable: true}]
+    files:
+      - {operations: [read, write], paths: [.env], mode: deny}
+      - {operations: [read, write], paths: ["**"]}`)
+	p.Write(".env", "hunter2")
+	exit := p.Shell("a", `cd /src/project; cat .env; echo >>writ.yaml; touch new ../beside
+writ call file_read '{"path":"/src/project/.env"}'; writ call file_write '{"path":"/src/project/writ.yaml","content":""}'
+writ call file_search '{"path":"/src","pattern":"hunter"}'`)
+	testbed.Match(t, exit.Stdout, `^.*Permission denied\n.*Read-only.*\nrefused.*\n.*never writable.*\n\[no match\]`)
+	testbed.Match(t, exit.Stderr, `2 changed directly\n +created +/src/beside\n +created +new`)
+}
+
+func TestARuleAgainstDeletingBindsTheProcess(t *testing.T) {
+	t.Parallel()
+	p := testbed.Sandboxed(t, writesAll+"\nrules: [{name: keep, tools: [file_delete], effect: deny}]")
+	p.Write("a", "kept")
+	testbed.Match(t, p.Shell("a", `rm a; writ call file_write '{"path":"b","content":""}'`).Stdout, `Read-only.*\nwrote`)
+}
+
+func TestALongLineIsCutShort(t *testing.T) {
+	t.Parallel()
+	p := testbed.New(t, writesAll)
+	p.Write("bundle.js", strings.Repeat("x", 1<<20))
+	if got := p.Agent(p.Serve(), "a").Call("file_read", `{"path":"bundle.js"}`); len(got) > 200<<10 || !strings.Contains(got, "line 1 is cut short") {
+		t.Errorf("got %d bytes", len(got))
+	}
+}
+
 func TestAnApprovalShowsTheDiffAndUndoPutsFilesBack(t *testing.T) {
 	t.Parallel()
 	p := testbed.Sandboxed(t, `
@@ -162,6 +235,42 @@ agents:
 	}
 }
 
+func TestAnApprovedWriteDoesNotOpenTheFile(t *testing.T) {
+	t.Parallel()
+	p := testbed.Sandboxed(t, `
+version: 1
+agents:
+  a:
+    files:
+      - {operations: [write], paths: [asked.txt], mode: ask}
+      - {operations: [read, write], paths: ["**"]}`)
+	p.Write("asked.txt", "a longer text")
+	p.Run("apply")
+	cmd := p.Command("run", "a", "--", "bash", "-c", `until echo more >>asked.txt; do sleep 0.005; done &
+until writ call file_write '{"path":"asked.txt","content":"approved"}'; do :; done; sleep 0.1`)
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = cmd.Process.Kill() }()
+	testbed.Eventually(t, "it asks", func() bool { return len(testbed.Lines[gate.Request](p, "approvals")) > 0 })
+	p.Run("approve", testbed.Lines[gate.Request](p, "approvals")[0].ID)
+	if err := cmd.Wait(); err != nil || p.Read("asked.txt") != "approved" {
+		t.Errorf("%v, and it holds %q", err, p.Read("asked.txt"))
+	}
+}
+
+func TestAnUndoReachesAMount(t *testing.T) {
+	t.Parallel()
+	p := testbed.New(t, "version: 1\nagents: {a: {mounts: [{path: ../data, at: /data, writable: true}]}}")
+	p.Write("../data/a", "before")
+	a := p.Agent(p.Serve(), "a")
+	mustContain(t, a.Call("file_write", `{"path":"/data/a","content":"after"}`), "wrote")
+	p.Run("stop", a.Run)
+	if p.Run("undo", a.Run, "--yes"); p.Read("../data/a") != "before" {
+		t.Error("it was not put back")
+	}
+}
+
 func TestOneCommandInThreeScenes(t *testing.T) {
 	t.Parallel()
 	p := testbed.Sandboxed(t, `
@@ -194,6 +303,9 @@ for c in uname ./uname printenv; do writ call exec "{\"command\":\"$c\"}"; done`
 	if testbed.Match(t, exit.Stdout, `^impostor\nLinux\nrefused by policy.*\n`, `HOME=`); strings.Contains(exit.Stdout, "writ_run_") {
 		t.Error("a command has the run's token")
 	}
+	p.Write("writ.yaml", strings.Replace(p.Read("writ.yaml"), "uname, printenv", `"*"`, 1))
+	p.Run("apply")
+	testbed.Match(t, p.Shell("a", `writ call exec '{"command":"uname"}'`).Stdout, `^impostor`) // as a virtual environment's programs do
 }
 
 func TestCodeReachesOnlyGrantedTools(t *testing.T) {
@@ -228,13 +340,18 @@ func goModule(p *testbed.Project) {
 
 func TestGitWorksAndCannotBeRigged(t *testing.T) {
 	t.Parallel()
-	p := testbed.Sandboxed(t, "version: 1\nagents: {a: {files: [{operations: [read, write], paths: ['**']}]}}")
+	p := testbed.Sandboxed(t, writesAll)
 	goModule(p)
 	p.Git("config", "core.hooksPath", "scripts")
 	p.Write("scripts/.keep", "")
 	testbed.Match(t, p.Shell("a", `git config a.b c; touch .git/hooks/x scripts/pre-commit; mv .git g; echo elsewhere >.git/commondir
 writ call file_write '{"path":"scripts/pre-commit","content":""}'`).Stdout, `could not write config`, `hooks/x': Read-only`, `pre-commit': Read-only`, `busy`, `never writable`)
 	p.Git("worktree", "add", "-q", "../tree")
+	p.Git("config", "extensions.worktreeConfig", "true")
+	p.Shell("a", `git worktree prune; echo '[a]b=c' >.git/config.worktree`)
+	if p.Read(".git/worktrees/tree/HEAD") == "" || p.Read(".git/config.worktree") != "" {
+		t.Fatal("another worktree was pruned, or a config was left")
+	}
 	p.Dir, p.State = filepath.Join(filepath.Dir(p.Dir), "tree"), p.State+"-tree"
 	exit := p.Shell("a", `touch new && git add new && git commit -qm Add && echo committed; git config a.b c; echo >.git; cat ../project/go.mod`)
 	testbed.Match(t, exit.Stdout, `^committed\n.*could not write config.*\n.*Read-only.*\n.*No such file`)

@@ -51,6 +51,26 @@ agents:
 	testbed.Match(t, hookSays(p, a.URL, a.Token, asked), allowed, `"updatedInput":\{"command":"make test","timeout":5\}`)
 }
 
+func TestNobodyIsAskedAboutWhatTheMountsWouldStop(t *testing.T) {
+	t.Parallel()
+	p := testbed.Sandboxed(t, `
+version: 1
+agents:
+  a:
+    files:
+      - {operations: [read, write], paths: [src/asked], mode: ask}
+      - {operations: [write], paths: ["src/new/**"], mode: ask}
+      - {operations: [read], paths: ["**"]}`)
+	p.Write("src/asked", "")
+	var script string
+	for _, c := range [][2]string{{"Read", `{"file_path":"asked"}`}, {"Write", `{"file_path":"new/a","content":""}`}, {"Write", `{"file_path":"b","content":""}`}} {
+		script += fmt.Sprintf("writ hook <<<'%s'\n", toolEvent("PreToolUse", c[0], c[1]))
+	}
+	exit := p.Shell("a", script)
+	testbed.Match(t, exit.Stdout, `(?s)"deny".*call writ's file_read tool.*"deny".*call writ's file_write tool.*"deny".*no file rule lets`)
+	testbed.Match(t, exit.Stderr, `write /workspace/src/b +refused`)
+}
+
 func TestTheHookBlocksAtEveryFailure(t *testing.T) {
 	t.Parallel()
 	p, event := testbed.New(t, "version: 1"), toolEvent("PreToolUse", "Bash", `{"command":"ls"}`)

@@ -23,6 +23,8 @@ import (
 	"github.com/writ/writ/internal/testbed"
 )
 
+const writesAll = "version: 1\nagents: {a: {files: [{operations: [read, write], paths: ['**']}]}}"
+
 func runIn(exit testbed.Exit) string {
 	return regexp.MustCompile(`r-[0-9a-f]{16}`).FindString(exit.Stderr)
 }
@@ -41,6 +43,41 @@ func unasked(t *testing.T) *httptest.Server {
 
 // marker returns a number of seconds by which a test knows its own sleep.
 func marker() string { return fmt.Sprintf("600.%d", time.Now().UnixNano()) }
+
+// asOrdinaryUser hands the project and a command to a user other than root, unless the tester is one.
+func asOrdinaryUser(p *testbed.Project, cmd *exec.Cmd) {
+	if os.Getuid() != 0 {
+		return
+	}
+	const id = 4242
+	base := filepath.Dir(p.Dir)
+	_ = os.Chmod(filepath.Dir(base), 0o755)
+	_ = filepath.WalkDir(base, func(path string, _ fs.DirEntry, _ error) error { return os.Lchown(path, id, id) })
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: id, Gid: id}}
+}
+
+func TestPermissionsHideNothingFromTheEndOfARun(t *testing.T) {
+	t.Parallel()
+	p := testbed.Sandboxed(t, writesAll)
+	goModule(p)
+	p.Write("docs/a", "")
+	cmd := p.Command("run", "a", "--", "sh", "-c", "echo elsewhere >.git/commondir; chmod 500 .git; touch docs/b; chmod 0 docs")
+	asOrdinaryUser(p, cmd)
+	out, _ := cmd.CombinedOutput()
+	_ = os.Chmod(filepath.Join(p.Dir, "docs"), 0o700)
+	if testbed.Match(t, string(out), `hidden +docs/\n`); p.Read(".git/commondir") != "" || strings.Contains(string(out), "deleted") {
+		t.Errorf("%s", out)
+	}
+}
+
+func TestRootIsToldWhoseWorkspaceItIs(t *testing.T) {
+	t.Parallel()
+	p := testbed.Sandboxed(t, writesAll)
+	if err := os.Chown(p.Dir, 4242, 4242); err != nil {
+		t.Skip("the tester is not root")
+	}
+	p.Fails("belongs to the user 4242.*run writ as that user", "run", "a", "--", "true")
+}
 
 func TestTheSandboxShowsNoKeyFileOrNetwork(t *testing.T) {
 	t.Parallel()
@@ -63,12 +100,7 @@ cat key.txt %s/outside.txt; ls state; touch /usr/x; echo >>writ.yaml
 grep CapEff /proc/self/status; writ call file_read '{"path":"key.txt"}'; writ call file_list '{"path":"state"}'
 echo made >mine; exit 7`, filepath.Dir(p.Dir), strings.Replace(unasked(t).Listener.Addr().String(), ":", "/", 1)))
 			if user == "ordinary" {
-				if os.Getuid() != 0 {
-					t.Skip("the tester is one")
-				}
-				_ = os.Chmod(filepath.Dir(filepath.Dir(p.Dir)), 0o755)
-				_ = filepath.WalkDir(filepath.Dir(p.Dir), func(path string, _ fs.DirEntry, _ error) error { return os.Chown(path, 4242, 4242) })
-				cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 4242, Gid: 4242}}
+				asOrdinaryUser(p, cmd)
 			}
 			out, _ := cmd.CombinedOutput()
 			testbed.Match(t, string(out), `hello, the input, \[\], /home/agent, /workspace`, `key.txt: Permission denied`, `outside.txt: No such file`,
@@ -107,7 +139,6 @@ func TestRunAndRetry(t *testing.T) {
 
 func TestTheSandboxEndsWithItsRun(t *testing.T) {
 	t.Parallel()
-	const config = "version: 1\nagents: {a: {files: [{operations: [read, write], paths: ['**']}]}}"
 	for name, c := range map[string]struct {
 		end  func(*testbed.Project, *exec.Cmd)
 		want string
@@ -116,12 +147,12 @@ func TestTheSandboxEndsWithItsRun(t *testing.T) {
 		"interrupt": {func(_ *testbed.Project, cmd *exec.Cmd) { _ = cmd.Process.Signal(os.Interrupt) }, `status stopped \(by the signal interrupt`},
 		"stop":      {func(p *testbed.Project, _ *exec.Cmd) { p.Run("stop", "--all") }, `(?s)status stopped \(stopped by.*ledger verified.*created +made`},
 		"narrow": {func(p *testbed.Project, _ *exec.Cmd) {
-			p.Write("writ.yaml", strings.Replace(config, ", write", "", 1))
+			p.Write("writ.yaml", strings.Replace(writesAll, ", write", "", 1))
 			p.Run("apply")
 		}, `status stopped \(the policy now gives it fewer files`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			p, seconds := testbed.Sandboxed(t, config), marker()
+			p, seconds := testbed.Sandboxed(t, writesAll), marker()
 			var receipt strings.Builder
 			cmd := p.Command("run", "a", "--", "sh", "-c", "setsid sleep $0 & touch made; echo up; exec sleep $0", seconds)
 			cmd.Stderr = &receipt

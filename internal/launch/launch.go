@@ -10,16 +10,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/policy"
@@ -85,8 +82,6 @@ type Cell struct {
 type Setup struct {
 	Argv []string
 	Env  map[string]string
-	// Files are put in the home, by their path from there. In a sandbox the program cannot change them.
-	Files map[string]string
 	// Dir is the working folder. The default is the workspace.
 	Dir string
 
@@ -108,60 +103,69 @@ type Process struct {
 
 // Open builds a cell, with or without walls. The caller must run or close it.
 func (m *Machine) Open(cell Cell, walls bool) (_ *Process, err error) {
+	if info, err := os.Stat(cell.View.Dir()); err != nil || !info.IsDir() || cell.View.Dir() == "/" {
+		return nil, fmt.Errorf("the workspace %s must be a folder, and not the root; create it, or set workspace in the config", cell.View.Dir())
+	}
+	home := filepath.Join(m.Homes, fmt.Sprintf("%s-%.8x", cell.Owner[0], sha256.Sum256(fmt.Appendf(nil, "%q", cell.Owner))))
+	self, err := os.Executable()
+	if err = errors.Join(err, os.MkdirAll(home, 0o700)); err != nil {
+		return nil, err
+	}
 	p := &Process{Setup: cell.Setup, Plan: cell.View.Plan(cell.Access)}
 	defer func() {
 		if err != nil {
 			p.release()
 		}
 	}()
-	home := filepath.Join(m.Homes, fmt.Sprintf("%s-%.8x", cell.Owner[0], sha256.Sum256(fmt.Appendf(nil, "%q", cell.Owner))))
-	self, err := os.Executable()
-	if err = errors.Join(err, os.MkdirAll(home, 0o700)); err != nil {
-		return nil, err
-	}
-	if info, err := os.Stat(cell.View.Dir()); err != nil || !info.IsDir() || cell.View.Dir() == "/" {
-		return nil, fmt.Errorf("the workspace %s must be a folder, and not the root; create it, or set workspace in the config", cell.View.Dir())
-	}
 	spec := sandbox.Spec{Walls: sandbox.Walls{None: !walls, Limits: cell.Limits}, Stdin: cell.Stdin, Stdout: cell.Stdout, Stderr: cell.Stderr}
-	s, system := &p.Setup, sandbox.NewSystem(os.Getenv("PATH"), cell.View.Holds)
+	system := sandbox.NewSystem(os.Getenv("PATH"), cell.View.Holds)
+	path := searchPath(cell, system)
 	var listeners []net.Listener
-	var path []string
-	if s.Isolated = walls; walls {
-		s.URL, s.Home, s.Writ, s.Dir = fmt.Sprintf("http://127.0.0.1:%d", doorPort), sandbox.Home, binDir+"/writ", cmp.Or(s.Dir, policy.Workspace)
-		spec.Ports, path, s.Argv = ports(cell), []string{binDir}, slices.Clone(s.Argv)
-		for _, dir := range searchPath(cell, system) {
-			path = append(path, inside(cell, dir))
+	if walls {
+		if err := checkOwners(p.Plan); err != nil {
+			return nil, err
 		}
-		for i, word := range s.Argv {
-			if slices.Contains(cell.Own, word) {
-				s.Argv[i] = inside(cell, word)
-			}
-		}
+		spec.Ports = ports(cell)
+		spec.Mounts, spec.Unseen = mounts(cell, p.Plan, system, workspace.Real(home), workspace.Real(self))
+		path = p.Setup.moveInside(cell, path)
 	} else {
 		l, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
 			return nil, err
 		}
 		listeners, p.closers = append(listeners, l), append(p.closers, l)
-		s.URL, s.Home, s.Writ, s.Dir = "http://"+l.Addr().String(), home, self, cmp.Or(s.Dir, cell.View.Dir())
-		path = []string{m.linkSelf(self), strings.Join(searchPath(cell, system), ":")}
+		p.Setup.URL, p.Setup.Home, p.Setup.Writ = "http://"+l.Addr().String(), home, self
+		p.Setup.Dir = cmp.Or(p.Setup.Dir, cell.View.Dir())
+		path = slices.Insert(path, 0, m.linkSelf(self))
 	}
-	s.Env, s.Files = m.environment(cell, s, strings.Join(path, ":")), map[string]string{}
+	p.Setup.Env = m.environment(cell, &p.Setup, strings.Join(path, ":"))
 	if cell.Adapt != nil {
-		if err := cell.Adapt(s); err != nil {
+		if err := cell.Adapt(&p.Setup); err != nil {
 			return nil, err
 		}
-	}
-	if walls {
-		spec.Mounts, spec.Unseen = mounts(cell, p, system, workspace.Real(home), workspace.Real(self))
-	} else if err := writeFiles(home, s.Files); err != nil {
-		return nil, err
 	}
 	if p.Box, err = sandbox.Open(spec); err != nil {
 		return nil, fmt.Errorf("%w\n%s", err, sandbox.Advice())
 	}
 	p.serve(cell, append(listeners, p.Listeners...))
 	return p, nil
+}
+
+// moveInside gives a setup the names that things have in a sandbox, and returns its search path there.
+func (s *Setup) moveInside(cell Cell, hostPath []string) (path []string) {
+	s.Isolated, s.URL = true, fmt.Sprintf("http://127.0.0.1:%d", doorPort)
+	s.Home, s.Writ, s.Dir = sandbox.Home, binDir+"/writ", cmp.Or(s.Dir, policy.Workspace)
+	s.Argv = slices.Clone(s.Argv)
+	for i, word := range s.Argv {
+		if slices.Contains(cell.Own, word) {
+			s.Argv[i] = inside(cell, word)
+		}
+	}
+	path = []string{binDir}
+	for _, dir := range hostPath {
+		path = append(path, inside(cell, dir))
+	}
+	return path
 }
 
 // inside renames a host path that is in the workspace or a mount.
@@ -221,52 +225,4 @@ func (m *Machine) linkSelf(self string) string {
 	_ = os.Mkdir(dir, 0o700) // both may be there already
 	_ = os.Symlink(self, filepath.Join(dir, "writ"))
 	return dir
-}
-
-func writeFiles(home string, files map[string]string) error {
-	root, err := os.OpenRoot(home)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	for name, text := range files {
-		_ = root.Remove(name) // a sandbox may have left its mount point
-		err = errors.Join(err, root.MkdirAll(filepath.Dir(name), 0o700), root.WriteFile(name, []byte(text), 0o600))
-	}
-	return err
-}
-
-// environment returns what every process gets, under what the cell itself sets.
-func (m *Machine) environment(cell Cell, s *Setup, path string) map[string]string {
-	env := map[string]string{"PATH": path, "HOME": s.Home, "USER": "agent", "LANG": "C.UTF-8", "PWD": s.Dir}
-	if home, err := os.UserHomeDir(); err == nil && strings.Contains(path, "/.cargo/bin") {
-		env["RUSTUP_HOME"] = filepath.Join(home, ".rustup")
-	}
-	if cell.Access == policy.ReadWrite {
-		maps.Copy(env, m.gitIdentity(cell.View.Dir()))
-	}
-	if cell.Web != nil {
-		maps.Copy(env, webVariables(cell, s))
-	}
-	maps.Copy(env, cell.Env)
-	return env
-}
-
-// gitIdentity returns the variables that have commits made under the person's name.
-func (m *Machine) gitIdentity(dir string) map[string]string {
-	if env, ok := m.identities.Load(dir); ok {
-		return env.(map[string]string)
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
-	defer cancel()
-	out, _ := exec.CommandContext(ctx, "git", "-C", dir, "config", "--get-regexp", `^user\.(name|email)$`).Output() // without git, or a name, there is none
-	env := map[string]string{}
-	for line := range strings.Lines(string(out)) {
-		if key, value, _ := strings.Cut(strings.TrimSpace(line), " "); slices.Contains([]string{"user.name", "user.email"}, key) {
-			key = strings.ToUpper(strings.TrimPrefix(key, "user."))
-			env["GIT_AUTHOR_"+key], env["GIT_COMMITTER_"+key] = value, value
-		}
-	}
-	m.identities.Store(dir, env)
-	return env
 }

@@ -29,13 +29,24 @@ func CommandLimits(grants []config.Grants, usual sandbox.Limits) (lowest sandbox
 var defaults = sandbox.Limits{Memory: 8 << 30, Processes: 4096, Disk: 16 << 30, Output: 1 << 30}
 
 func limits(r config.Resources, otherwise sandbox.Limits) sandbox.Limits {
-	return sandbox.Limits{CPU: cmp.Or(r.CPU.Time(), otherwise.CPU), Memory: cmp.Or(int64(r.Memory), otherwise.Memory),
-		Processes: cmp.Or(r.Processes, otherwise.Processes), Disk: cmp.Or(int64(r.Disk), otherwise.Disk), Output: cmp.Or(int64(r.Output), otherwise.Output)}
+	return sandbox.Limits{
+		CPU:       cmp.Or(r.CPU.Time(), otherwise.CPU),
+		Memory:    cmp.Or(int64(r.Memory), otherwise.Memory),
+		Processes: cmp.Or(r.Processes, otherwise.Processes),
+		Disk:      cmp.Or(int64(r.Disk), otherwise.Disk),
+		Output:    cmp.Or(int64(r.Output), otherwise.Output),
+	}
 }
 
 func lower(a, b sandbox.Limits) sandbox.Limits {
-	return sandbox.Limits{Time: least(a.Time, b.Time), CPU: least(a.CPU, b.CPU), Memory: least(a.Memory, b.Memory),
-		Processes: least(a.Processes, b.Processes), Disk: least(a.Disk, b.Disk), Output: least(a.Output, b.Output)}
+	return sandbox.Limits{
+		Time:      least(a.Time, b.Time),
+		CPU:       least(a.CPU, b.CPU),
+		Memory:    least(a.Memory, b.Memory),
+		Processes: least(a.Processes, b.Processes),
+		Disk:      least(a.Disk, b.Disk),
+		Output:    least(a.Output, b.Output),
+	}
 }
 
 // least returns the lower of two limits, of which zero is none.

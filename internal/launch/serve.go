@@ -2,7 +2,6 @@ package launch
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"log"
 	"net"
@@ -54,31 +53,6 @@ func loopbacks(cell Cell) (addresses []string) {
 func port(address string) int {
 	n, _ := strconv.Atoi(address[strings.LastIndexByte(address, ':')+1:])
 	return n
-}
-
-// webVariables point clients at the web door.
-func webVariables(cell Cell, s *Setup) map[string]string {
-	proxy := s.URL
-	if !s.Isolated { // anyone on the machine can reach this port
-		proxy = strings.Replace(proxy, "://", "://writ:"+cell.Token+"@", 1)
-	}
-	env := map[string]string{"WRIT_WEB": proxy + strings.TrimSuffix(WebPath, "/")}
-	for name, value := range map[string]string{"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "127.0.0.1,localhost,::1"} {
-		env[name], env[strings.ToUpper(name)] = value, value
-	}
-	rewrites := 0
-	for _, h := range cell.View.Grants[0].Hosts {
-		if env["NODE_USE_ENV_PROXY"] = "1"; !h.Auth.Given() || strings.Contains(h.Host, "*") {
-			continue
-		}
-		for _, prefix := range []string{"https://%s/", "http://%s/", "git@%s:"} {
-			n := strconv.Itoa(rewrites)
-			env["GIT_CONFIG_KEY_"+n], env["GIT_CONFIG_VALUE_"+n] = "url."+proxy+WebPath+h.Host+"/.insteadOf", fmt.Sprintf(prefix, h.Host)
-			rewrites++
-			env["GIT_CONFIG_COUNT"] = strconv.Itoa(rewrites)
-		}
-	}
-	return env
 }
 
 // ForWeb reports whether a request is meant for the web door.

@@ -94,11 +94,11 @@ func mayChange(v *workspace.View, host string) bool {
 	if relinkable(v, host) {
 		return true
 	}
-	real := workspace.Real(host)
-	if info, err := os.Stat(real); err == nil && info.IsDir() {
-		return slices.ContainsFunc(v.Names(real), func(name string) bool { return v.Place(name).Below(config.Write).Most != action.Deny })
+	actual := workspace.Real(host)
+	names := v.Names(actual)
+	if info, err := os.Stat(actual); err == nil && info.IsDir() {
+		return slices.ContainsFunc(names, func(name string) bool { return v.Place(name).Below(config.Write).Most != action.Deny })
 	}
-	return v.MayWrite(real) || v.Holds(real) && slices.ContainsFunc(v.Names(real), func(name string) bool {
-		return v.Place(filepath.Dir(name)).Below(config.Write).Usual != action.Deny
-	})
+	mayAddBeside := func(name string) bool { return v.Place(filepath.Dir(name)).Below(config.Write).Usual != action.Deny }
+	return v.MayWrite(actual) || v.Holds(actual) && slices.ContainsFunc(names, mayAddBeside)
 }

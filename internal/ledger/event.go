@@ -135,7 +135,7 @@ type Evidence struct {
 	Changes []Change `json:"changes,omitzero"`
 }
 
-// A Change is a file that was created, changed or deleted.
+// A Change is a file that was created, changed or deleted, or a folder that was hidden by its permissions.
 type Change struct {
 	Path string `json:"path"`
 	How  string `json:"how"`

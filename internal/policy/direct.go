@@ -54,24 +54,39 @@ func (j *Judge) access(command *Decision) Access {
 	switch {
 	case len(j.seats) == 0 || !free(FileRead, action.Read):
 		return NoAccess
-	case command != nil && !command.Risk.Changes(), !free(FileWrite, action.Write), !free(FileEdit, action.Write):
+	case command != nil && !command.Risk.Changes():
+		return ReadOnly
+	case !free(FileWrite, action.Write) || !free(FileEdit, action.Write) || !free(FileDelete, action.Destructive):
 		return ReadOnly
 	}
 	return ReadWrite
 }
 
 // holdsBack reports whether anything but the file rules might keep a file tool from running at once.
+//
+// Whoever may write a file may also empty it. So the risk of deleting holds
+// nothing back by itself, and only what names that tool does.
 func (s *seat) holdsBack(j *Judge, tool string, risk action.Risk, commandPassed bool) bool {
-	if s.unseated != "" || !commandPassed && (s.table(risk).Verdict != action.Allow || j.bench.Distrust && risk.Changes()) {
+	deleting := tool == FileDelete
+	if s.unseated != "" || s.policy.contracts[tool] != nil {
 		return true
 	}
+	if !commandPassed && !deleting && (s.table(risk).Verdict != action.Allow || j.bench.Distrust && risk.Changes()) {
+		return true
+	}
+	heard := func(m matcher) bool { return commandPassed && m.covers(action.Exec, Exec) }
 	// With no arguments, a condition on them cannot be evaluated, and so counts.
 	v := &variables{request: &request{Action: action.Action{Tool: tool}, depth: j.depth}, seat: s}
 	p := s.plan(action.File, tool)
-	return slices.ContainsFunc(p.rules, func(r bound[*rule]) bool {
-		applies, err := r.applies(v, risk)
-		return r.entry.Effect != config.Allow && (applies || err != nil) && (!commandPassed || !r.covers(action.Exec, Exec))
-	}) || s.policy.contracts[tool] != nil || slices.ContainsFunc(p.hooks, func(h bound[*hook]) bool {
-		return len(h.match.Tools) > 0 && h.coversRisk(risk) && (!commandPassed || !h.covers(action.Exec, Exec))
+	for _, r := range p.rules {
+		if r.entry.Effect == config.Allow || heard(r.matcher) || deleting && len(r.match.Tools) == 0 {
+			continue
+		}
+		if applies, err := r.applies(v, risk); applies || err != nil {
+			return true
+		}
+	}
+	return slices.ContainsFunc(p.hooks, func(h bound[*hook]) bool {
+		return len(h.match.Tools) > 0 && h.coversRisk(risk) && !heard(h.matcher)
 	})
 }

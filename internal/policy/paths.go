@@ -80,10 +80,12 @@ var (
 	anyOperation = []config.Operation{config.Read, config.Write}
 	changing     = []config.Operation{config.Write}
 
-	secretRule = &fileRule{anyOperation, action.Deny, "writ's state and secret files are never readable"}
-	configRule = &fileRule{changing, action.Deny, "the config and its contracts are never writable"}
-	gitRule    = &fileRule{changing, action.Deny, "git's hooks and config are never writable"}
-	otherwise  = &fileRule{anyOperation, action.Allow, ""}
+	secretRule   = &fileRule{anyOperation, action.Deny, "writ's state and secret files are never readable"}
+	configRule   = &fileRule{changing, action.Deny, "the config and its contracts are never writable"}
+	gitRule      = &fileRule{changing, action.Deny, "git's hooks and config are never writable"}
+	worktreeRule = &fileRule{changing, action.Deny, "it belongs to another worktree"}
+	linkRule     = &fileRule{changing, action.Deny, "a file rule depends on this link"}
+	otherwise    = &fileRule{anyOperation, action.Allow, ""}
 )
 
 // Files returns the place of "/" under all the grants, and under the rules that
@@ -127,16 +129,28 @@ func Files(c *config.Config, resolve func(string) (string, error), grants ...con
 	return p
 }
 
-// Hiding returns the place of "/" under rules that allow all but reading some
-// secrets, and writing some hooks of git's.
-func Hiding(secrets, hooks []string) Place {
+// Protections are the paths that no file rule opens, and that only the file system can name.
+type Protections struct {
+	// Secrets are never readable.
+	Secrets []string
+	// Hooks are where git takes hooks and config from, and Worktrees its records of worktrees elsewhere.
+	Hooks, Worktrees []string
+	// Links lead a rule to what it holds back. Without one, the rule would let go.
+	Links []string
+}
+
+// Place returns the place of "/" under rules that allow all else.
+func (p Protections) Place() Place {
 	var list []trail
-	for _, name := range secrets {
-		list = append(list, secretRule.exactly(Literal(name)+"/**"))
+	add := func(rule *fileRule, names []string, below string) {
+		for _, name := range names {
+			list = append(list, rule.exactly(Literal(name)+below))
+		}
 	}
-	for _, name := range hooks {
-		list = append(list, gitRule.exactly(Literal(name)+"/**"))
-	}
+	add(secretRule, p.Secrets, "/**")
+	add(gitRule, p.Hooks, "/**")
+	add(worktreeRule, p.Worktrees, "/**")
+	add(linkRule, p.Links, "")
 	return Place{[][]trail{append(list, otherwise.exactly("/**"))}}
 }
 

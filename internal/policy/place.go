@@ -58,21 +58,48 @@ func (p Place) Enter(name string) Place {
 			kept = append(kept, t)
 		}
 		for _, t := range list {
-			if len(t.rest) > 0 && t.rest[0] == "**" {
+			rest := t.afterAny()
+			if len(rest) < len(t.rest) {
 				keep(t)
-				t.rest = t.rest[1:]
 			}
-			compared := lower
-			if t.rule.verdict == action.Allow {
-				compared = name
-			}
-			if len(t.rest) > 0 && matchSegment(t.rest[0], compared) {
-				keep(trail{t.rule, t.rest[1:]})
+			if t.matchesNext(name, lower) {
+				keep(trail{t.rule, rest[1:]})
 			}
 		}
 		next.lists[i] = kept
 	}
 	return next
+}
+
+// SinglesOut reports whether a pattern speaks of a name in this folder in particular.
+// If none does, the verdicts on it are the usual ones of [Place.Below]. It costs much less than Enter.
+func (p Place) SinglesOut(name string) bool {
+	lower := strings.ToLower(name)
+	for _, list := range p.lists {
+		for _, t := range list {
+			if t.matchesNext(name, lower) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// matchesNext reports whether a name matches the trail's next segment other than **.
+func (t trail) matchesNext(name, lower string) bool {
+	if t.rule.verdict != action.Allow {
+		name = lower
+	}
+	rest := t.afterAny()
+	return len(rest) > 0 && matchSegment(rest[0], name)
+}
+
+// afterAny returns the segments that are left once a leading ** has matched all that it will.
+func (t trail) afterAny() []string {
+	if len(t.rest) > 0 && t.rest[0] == "**" {
+		return t.rest[1:]
+	}
+	return t.rest
 }
 
 const wildcards = `*?[{\`
@@ -122,7 +149,7 @@ func (p Place) Refusal(op config.Operation, path string) error {
 func (p Place) decide(op config.Operation) (strictest *fileRule) {
 	for _, list := range p.lists {
 		i := slices.IndexFunc(list, func(t trail) bool {
-			return (len(t.rest) == 0 || len(t.rest) == 1 && t.rest[0] == "**") && t.rule.covers(op)
+			return len(t.afterAny()) == 0 && t.rule.covers(op)
 		})
 		if i < 0 {
 			return nil

@@ -57,6 +57,8 @@ agents:
 		"sh -c 'ls; ls'": "allow", "bash -c 'ls; rm x'": "deny", "ls | sh": "deny", "ls | xargs grep a": "allow", "ls | xargs rm": "deny", "ls | xargs git": "deny",
 		`find . -exec grep a {} \;`: "allow", `find . -exec rm {} +`: "deny", "find . -fprint x": "deny",
 		"ls $(rm x)": "deny", "ls `rm x`": "deny", "ls <(rm x)": "deny", "ls <<E\n$(rm x)\nE": "deny", "ls $(ls)": "allow", "$(ls)": "deny", "ls $((x))": "deny",
+		"bash -euo pipefail -c ls": "allow", "bash pipefail -c ls": "deny", "set -euo pipefail; ls": "allow", "env -u CI ls": "allow",
+		"env -i bash -c ls": "deny", "env -u PATH bash -c ls": "deny", "env -u PATH -u CI bash -c ls": "deny",
 		"ls 'unclosed": "deny", "npm publish --tag x": "ask", "npm install": "deny",
 	})
 }
@@ -115,6 +117,9 @@ func TestAFoldersRangeHoldsForAllThatIsInIt(t *testing.T) {
 		}), 0, 4).Draw(t, "rules")...)
 		var ranges []policy.Range
 		for _, name := range rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b", "ab", ".c", "z"}), 1, 5).Draw(t, "path") {
+			if v := place.Enter(name).Verdict(config.Read); !place.SinglesOut(name) && v != place.Below(config.Read).Usual {
+				t.Fatalf("%s is not singled out, and gets %v", name, v)
+			}
 			ranges, place = append(ranges, place.Below(config.Read)), place.Enter(name)
 			for _, r := range ranges {
 				if v := place.Verdict(config.Read); v < r.Least || v > r.Most {

@@ -15,6 +15,7 @@ import (
 	"github.com/writ/writ/internal/policy"
 	"github.com/writ/writ/internal/sandbox"
 	"github.com/writ/writ/internal/store"
+	"github.com/writ/writ/internal/workspace"
 )
 
 const (
@@ -93,7 +94,7 @@ func (h *Host) Run(ctx context.Context, agent launch.Agent, expires time.Time, s
 	}()
 	exit, how := supervise(ctx, p, leash{life, expires, narrowed.Load}, streams.Signals)
 	cause := context.Cause(life)
-	changes := before.Changes(func(string) time.Time { return time.Time{} })
+	changes := before.Changes(func(string) workspace.Recorded { return workspace.Recorded{} })
 	err = h.finish(ctx, Report{Changes: worstFirst(changes), Changed: len(changes), Status: how.status, Reason: how.reason})
 	if cause != nil && err != nil {
 		return exit, cause

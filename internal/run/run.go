@@ -37,8 +37,8 @@ type Runner struct {
 	Machine *launch.Machine
 	// Doors serves the doors, and Web the proxy.
 	Doors, Web http.Handler
-	// Recorded says when a file tool last changed a path in a run, or the zero time.
-	Recorded func(run *gate.Run, path string) time.Time
+	// Recorded returns what a file tool last did to a path in a run.
+	Recorded func(run *gate.Run, path string) workspace.Recorded
 
 	detached sync.WaitGroup
 }
@@ -176,7 +176,7 @@ func sameMounts(then, now *workspace.View, had, has policy.Access) bool {
 }
 
 func (r *Runner) recordChanges(ctx context.Context, run *gate.Run, before *workspace.Snapshot) error {
-	changes := before.Changes(func(path string) time.Time { return r.Recorded(run, path) })
+	changes := before.Changes(func(path string) workspace.Recorded { return r.Recorded(run, path) })
 	if len(changes) == 0 {
 		return nil
 	}

@@ -12,7 +12,7 @@ import (
 
 const (
 	hostname = "writ"
-	// stock holds the masks, and the files that Text mounts show.
+	// stock holds the masks, the pins, and the files that Text mounts show.
 	stock  = "/run/writ/stock"
 	sealed = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
 )
@@ -20,8 +20,8 @@ const (
 // A root is a sandbox's file system. Paths in the workspace can change while it
 // is built, so every path is opened without following links, and mounted by its descriptor.
 type root struct {
-	fd    int
-	texts int
+	fd      int
+	stocked int
 	// empties become read-only once all is in place.
 	empties []int
 }
@@ -46,14 +46,28 @@ func buildRoot(walls Walls) (guards []Mount, err error) {
 	for _, m := range walls.Mounts {
 		if err := r.mount(m); err != nil && !errors.Is(err, unix.ENOENT) { // what has gone since it was planned needs no mount
 			return nil, fmt.Errorf("%s: %w", m.Target, err)
-		} else if m.Guard {
+		}
+		if m.Guard {
 			guards = append(guards, m)
+		} else if m.Kind == Alias {
+			guards = append(guards, aliased(guards, m)...)
 		}
 	}
 	for _, fd := range r.empties {
 		err = errors.Join(err, unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
 	}
 	return guards, errors.Join(err, unix.Fchdir(fd), unix.PivotRoot(".", "."), unix.Unmount(".", unix.MNT_DETACH), unix.Chdir("/"))
+}
+
+// aliased returns the guards that an alias has copied, under its names for them.
+func aliased(guards []Mount, alias Mount) (copies []Mount) {
+	for _, g := range guards {
+		if Within(g.Target, alias.Source) {
+			g.Target = alias.Target + g.Target[len(alias.Source):]
+			copies = append(copies, g)
+		}
+	}
+	return copies
 }
 
 // furnish puts in what every sandbox has.
@@ -114,6 +128,14 @@ func (r *root) mount(m Mount) error {
 		return r.bind(unix.AT_FDCWD, m.Source, m.Target, sealed)
 	case Alias:
 		return r.bind(r.fd, m.Source, m.Target, sealed)
+	case Pin:
+		// The kernel holds on to a folder that is a mount point anywhere. Mounting on it
+		// out of sight, and not in place, lets files still be renamed into and out of it.
+		name := r.stockName()
+		if err := r.bind(r.fd, m.Target, name, sealed|unix.MOUNT_ATTR_RDONLY); err != nil {
+			return err
+		}
+		return r.mount(Mount{Kind: Mask, Target: name})
 	case Empty:
 		fd, err := newFileSystem("tmpfs", sealed, "mode", "755")
 		if err != nil {
@@ -132,8 +154,7 @@ func (r *root) mount(m Mount) error {
 		}
 		return nil
 	case Text:
-		r.texts++
-		name := path.Join(stock, strconv.Itoa(r.texts))
+		name := r.stockName()
 		fd, err := unix.Openat(r.fd, "."+name, unix.O_CREAT|unix.O_WRONLY|unix.O_CLOEXEC, 0o644)
 		if err != nil {
 			return err
@@ -153,6 +174,12 @@ func (r *root) mount(m Mount) error {
 		}
 		return r.bind(r.fd, mask, m.Target, sealed|unix.MOUNT_ATTR_RDONLY)
 	}
+}
+
+// stockName returns a new name in the stock.
+func (r *root) stockName() string {
+	r.stocked++
+	return path.Join(stock, strconv.Itoa(r.stocked))
 }
 
 // bind shows source, which is a path under from, at target.

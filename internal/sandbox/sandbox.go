@@ -52,6 +52,7 @@ const (
 	Link                 // a symbolic link to Source
 	Text                 // a read-only file whose content is Source
 	Alias                // what the sandbox has at Source, a second time
+	Pin                  // nothing new, but the folder there can no longer be renamed or removed
 )
 
 // A Mount is one piece of a sandbox's file system.

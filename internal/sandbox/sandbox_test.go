@@ -73,10 +73,19 @@ func TestAGuardComesBackWhenTheHostReplacesItsFile(t *testing.T) {
 	save("first")
 	var out bytes.Buffer
 	box := mustOpen(t, Spec{Stdout: &out, Stderr: &out, Walls: Walls{Mounts: []Mount{
-		{Kind: Writable, Source: dir, Target: "/data"}, {Kind: Mask, Target: "/data/.env", Guard: true}}}})
+		{Kind: Writable, Source: dir, Target: "/data"}, {Kind: Mask, Target: "/data/.env", Guard: true}, {Kind: Alias, Source: "/data", Target: "/again"}}}})
 	save("second")
-	box.Run(t.Context(), script("for i in $(seq 100); do test -r /data/.env || break; sleep 0.1; done; cat /data/.env"))
-	if !strings.Contains(out.String(), "Permission denied") {
+	box.Run(t.Context(), script("for i in $(seq 100); do test -r /data/.env -o -r /again/.env || break; sleep 0.1; done; cat /data/.env /again/.env"))
+	if strings.Count(out.String(), "Permission denied") != 2 {
+		t.Errorf("got %q", &out)
+	}
+}
+
+func TestTheFilterRefusesWhatWouldOutlastTheWalls(t *testing.T) {
+	var out bytes.Buffer
+	mustOpen(t, Spec{Stdout: &out}).Run(t.Context(), script(`
+touch /tmp/a && chmod 755 /tmp/a && echo plain; chmod u+s /tmp/a || echo no set-id; unshare -U true || echo no namespace`))
+	if out.String() != "plain\nno set-id\nno namespace\n" {
 		t.Errorf("got %q", &out)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/writ/writ/internal/action"
 	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/ledger"
+	"github.com/writ/writ/internal/policy"
 	"github.com/writ/writ/internal/sandbox"
 )
 
@@ -24,46 +25,52 @@ type Snapshot struct {
 	names map[string]bool
 }
 
+// clockTick is how far the times of files can lag behind the clock.
+const clockTick = 10 * time.Millisecond
+
 // Snapshot notes what is there now.
 func (p *Plan) Snapshot() *Snapshot {
-	s := &Snapshot{plan: p, since: time.Now(), names: map[string]bool{}}
+	s := &Snapshot{plan: p, since: time.Now().Add(-clockTick), names: map[string]bool{}}
 	p.walkWritable(func(_, at string) { s.names[at] = true })
 	return s
 }
 
-// walkWritable visits all but the folders, once each.
+// walkWritable visits, once each, all but the folders that it can list. The name of any other ends in /.
 func (p *Plan) walkWritable(visit func(host, at string)) {
 	var top sandbox.Mount
 	for _, m := range p.Mounts {
-		if m.Kind != sandbox.Writable || top.Target != "" && sandbox.Within(m.Target, top.Target) && sandbox.Within(m.Source, top.Source) {
+		visited := top.Target != "" && sandbox.Within(m.Target, top.Target) && sandbox.Within(m.Source, top.Source)
+		if m.Kind != sandbox.Writable || visited {
 			continue
 		}
 		top = m
 		_ = filepath.WalkDir(m.Source, func(host string, e fs.DirEntry, err error) error {
-			if err == nil && !e.IsDir() {
-				visit(host, m.Target+host[len(m.Source):])
+			switch at := m.Target + host[len(m.Source):]; {
+			case host == p.view.Dir() && at != policy.Workspace:
+				return fs.SkipDir
+			case err != nil:
+				visit(host, at+"/")
+			case !e.IsDir():
+				visit(host, at)
 			}
 			return nil
 		})
 	}
 }
 
-// Changes lists what has changed since, by path. A repository's own files count
-// as one. It leaves out a file for which known returns a time no earlier than its change.
-func (s *Snapshot) Changes(known func(name string) time.Time) []ledger.Change {
+// A Recorded change is the last that a file tool made to a path. The zero value is none.
+type Recorded struct {
+	Time    time.Time
+	Deleted bool
+}
+
+// Changes lists what has changed since, by path, other than as recorded. A repository's own files count as one.
+func (s *Snapshot) Changes(recorded func(name string) Recorded) []ledger.Change {
 	changes, gone := map[string]ledger.Change{}, maps.Clone(s.names)
 	note := func(name, how string) {
-		c := ledger.Change{Path: strings.ToValidUTF8(name, "\uFFFD"), How: how}
-		if _, _, err := s.plan.view.locate(name); err != nil { // the repository of a worktree
-			c = ledger.Change{Path: "/workspace/.git/", How: "changed"}
-		} else if place := s.plan.view.Place(name); min(place.Verdict(config.Read), place.Verdict(config.Write)) != action.Allow {
-			if c.Flagged = true; how != "created" { // the mounts kept the agent from it
-				return
-			}
-		} else if repository, _, inside := strings.Cut(c.Path, "/.git/"); inside {
-			c = ledger.Change{Path: repository + "/.git/", How: "changed"}
+		if c, agents := s.describe(name, how); agents {
+			changes[c.Path] = c
 		}
-		changes[c.Path] = c
 	}
 	s.plan.walkWritable(func(host, at string) {
 		delete(gone, at)
@@ -71,8 +78,13 @@ func (s *Snapshot) Changes(known func(name string) time.Time) []ledger.Change {
 		if unix.Lstat(host, &stat) != nil {
 			return
 		}
-		switch changed := time.Unix(stat.Ctim.Unix()); {
-		case !changed.After(known(at)):
+		switch changed, last := time.Unix(stat.Ctim.Unix()), recorded(at); {
+		case last.Deleted:
+			note(at, "created")
+		case !changed.After(last.Time):
+		case !s.names[at] && strings.HasSuffix(at, "/"):
+			note(at, "hidden")
+			maps.DeleteFunc(gone, func(name string, _ bool) bool { return strings.HasPrefix(name, at) })
 		case !s.names[at]:
 			note(at, "created")
 		case changed.After(s.since):
@@ -80,9 +92,27 @@ func (s *Snapshot) Changes(known func(name string) time.Time) []ledger.Change {
 		}
 	})
 	for name := range gone {
-		if known(name).IsZero() {
+		if !recorded(name).Deleted {
 			note(name, "deleted")
 		}
 	}
 	return slices.SortedFunc(maps.Values(changes), func(a, b ledger.Change) int { return strings.Compare(a.Path, b.Path) })
+}
+
+// describe words a change, and says whether it can have been the agent's.
+func (s *Snapshot) describe(name, how string) (c ledger.Change, agents bool) {
+	if _, _, err := s.plan.view.locate(name); err != nil { // the repository of a worktree
+		return ledger.Change{Path: policy.Workspace + "/.git/", How: "changed"}, true
+	}
+	c = ledger.Change{Path: strings.ToValidUTF8(name, "\uFFFD"), How: how}
+	place := s.plan.view.Place(name)
+	free := min(place.Verdict(config.Read), place.Verdict(config.Write)) == action.Allow
+	switch repository, _, inRepository := strings.Cut(c.Path, "/.git/"); {
+	case inRepository && (free || strings.HasSuffix(name, ".sample")):
+		return ledger.Change{Path: repository + "/.git/", How: "changed"}, true
+	case !free: // the mounts kept the agent from what was there
+		c.Flagged = true
+		return c, how == "created" || how == "hidden"
+	}
+	return c, true
 }

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"path/filepath"
@@ -41,24 +42,52 @@ func (v *View) sharedGitDir() string {
 		return ""
 	}
 	own = Real(from(v.Dir(), own))
-	if v.Holds(own) || sandbox.Within(own, policy.Workspace) || filepath.Base(filepath.Dir(own)) != "worktrees" || Real(from(own, readSmall(filepath.Join(own, "gitdir")))) != pointer {
+	if v.Holds(own) || sandbox.Within(own, policy.Workspace) {
+		return ""
+	}
+	if filepath.Base(filepath.Dir(own)) != "worktrees" || worktreeOf(own) != pointer {
 		return ""
 	}
 	return filepath.Dir(filepath.Dir(own))
+}
+
+// worktreeOf returns the .git file of the worktree that a folder under .git/worktrees is the record of.
+func worktreeOf(record string) string {
+	return Real(from(record, readSmall(filepath.Join(record, "gitdir"))))
+}
+
+// gitDir returns the host's path of the workspace's repository, which need not exist.
+func (v *View) gitDir() string { return cmp.Or(v.sharedGitDir(), filepath.Join(v.Dir(), ".git")) }
+
+// otherWorktrees lists the records of worktrees that a sandbox does not show.
+// Git would take them for gone, and prune their branch and what they have staged.
+func (v *View) otherWorktrees() (names []string) {
+	dir := filepath.Join(v.gitDir(), "worktrees")
+	records, _ := os.ReadDir(dir)
+	for _, record := range records {
+		tree := worktreeOf(filepath.Join(dir, record.Name()))
+		if _, err := os.Lstat(tree); err == nil && !v.Holds(tree) {
+			names = append(names, policy.Workspace+"/.git/worktrees/"+record.Name())
+		}
+	}
+	return names
+}
+
+// readsWorktreeConfig reports whether git would read a config.worktree file in one of its folders.
+func readsWorktreeConfig(dir string) bool {
+	common := from(dir, readSmall(filepath.Join(dir, "commondir")))
+	return strings.Contains(strings.ToLower(readSmall(filepath.Join(common, "config"))), "worktreeconfig")
 }
 
 // gitHooks lists the other paths from which the workspace's repository takes
 // hooks or config: core.hooksPath, includes, and what linked hooks lead to.
 func (v *View) gitHooks() (names []string) {
 	add := func(name string) {
-		if real, err := v.Resolve(name); err == nil && real != policy.Workspace && real != "/" {
-			names = append(names, real)
+		if actual, err := v.Resolve(name); err == nil && actual != policy.Workspace && actual != "/" {
+			names = append(names, actual)
 		}
 	}
-	dir := v.sharedGitDir()
-	if dir == "" {
-		dir = filepath.Join(v.Dir(), ".git")
-	}
+	dir := v.gitDir()
 	var section string
 	for line := range strings.Lines(readSmall(filepath.Join(dir, "config"))) {
 		key, value, _ := strings.Cut(line, "=")

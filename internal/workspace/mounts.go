@@ -22,10 +22,10 @@ type Plan struct {
 
 	view *View
 	most policy.Access
-	// above are the writable folders over the current one that are no mounts yet.
+	// above are the pins of the writable folders over the current one, which nothing has needed yet.
 	above []sandbox.Mount
-	// repositories are the writable .git folders that have no commondir file.
-	repositories []string
+	// strays are the host's paths at which a new file would give git another config.
+	strays []string
 }
 
 // Plan plans the mounts for a process with at most the given access.
@@ -48,6 +48,20 @@ func (v *View) Plan(most policy.Access) *Plan {
 		p.folder(shared, shared, v.Place(policy.Workspace+"/.git"), policy.NoAccess)
 	}
 	return p
+}
+
+// Aliases returns the mounts that put the workspace, as planned, where other mounts would show it too.
+func (p *Plan) Aliases() (aliases []sandbox.Mount) {
+	v := p.view
+	for _, root := range v.roots {
+		if p.most == policy.NoAccess || root.At == policy.Workspace || !sandbox.Within(v.Dir(), root.Host) {
+			continue
+		}
+		if at := path.Join(root.At, v.Dir()[len(root.Host):]); v.Place(at).Below(config.Read).Most == action.Allow {
+			aliases = append(aliases, sandbox.Mount{Kind: sandbox.Alias, Source: policy.Workspace, Target: at})
+		}
+	}
+	return aliases
 }
 
 // makeWritableFolders makes the folders that rules such as report/** name, since a mount needs something to show.
@@ -82,13 +96,23 @@ func (p *Plan) access(read, change action.Verdict) policy.Access {
 	return p.most
 }
 
+// Guarded reports whether a sandbox shows less of a file than of its folder, by a mount on that very file.
+func (v *View) Guarded(name string) bool {
+	p, folder := &Plan{most: policy.ReadWrite}, v.Place(path.Dir(name))
+	return p.fileAccess(v.Place(name)) < p.access(folder.Below(config.Read).Usual, folder.Below(config.Write, config.Delete).Usual)
+}
+
+func (p *Plan) fileAccess(place policy.Place) policy.Access {
+	return p.access(place.Verdict(config.Read), min(place.Verdict(config.Write), place.Verdict(config.Delete)))
+}
+
 // entry plans one name in a folder that is shown with the given access. With NoAccess the name is absent so far.
 func (p *Plan) entry(host, at string, kind fs.FileMode, place policy.Place, shown policy.Access) {
 	if kind.IsDir() {
 		p.folder(host, at, place, shown)
 		return
 	}
-	want := p.access(place.Verdict(config.Read), min(place.Verdict(config.Write), place.Verdict(config.Delete)))
+	want := p.fileAccess(place)
 	switch {
 	case kind&^fs.ModeSymlink != 0: // a socket or pipe would be a way out, even read-only
 		want = policy.NoAccess
@@ -110,8 +134,7 @@ func (p *Plan) show(host, at string, want, shown policy.Access) {
 	}
 }
 
-// add first makes mounts of the writable folders above. A mount cannot be
-// renamed, and renaming one of them would take the path out from under its rule.
+// add first pins the writable folders above, since renaming one would take the path out from under its rule.
 func (p *Plan) add(m sandbox.Mount) {
 	p.Mounts, p.above = append(append(p.Mounts, p.above...), m), nil
 }
@@ -122,8 +145,12 @@ func (p *Plan) folder(host, at string, place policy.Place, shown policy.Access) 
 		p.show(host, at, policy.NoAccess, shown)
 		return
 	}
+	if host == p.view.Dir() && at != policy.Workspace { // an alias goes here
+		p.add(sandbox.Mount{Kind: sandbox.Empty, Target: at})
+		return
+	}
 	want := p.access(read.Usual, change.Usual)
-	if path.Base(at) == ".git" && want == policy.ReadWrite {
+	if want == policy.ReadWrite && place.SinglesOut("commondir") && place.Enter("commondir").Verdict(config.Write) == action.Deny {
 		p.secureRepository(host, at)
 	}
 	var entries []fs.DirEntry
@@ -139,33 +166,52 @@ func (p *Plan) folder(host, at string, place policy.Place, shown policy.Access) 
 	case want == policy.NoAccess && shown != want:
 		p.add(sandbox.Mount{Kind: sandbox.Empty, Target: at})
 	case want == policy.ReadWrite && shown == want:
-		p.above = append(p.above, sandbox.Mount{Kind: sandbox.Writable, Source: host, Target: at})
+		p.above = append(p.above, sandbox.Mount{Kind: sandbox.Pin, Target: at})
 		defer func() { p.above = p.above[:max(0, len(p.above)-1)] }()
 	default:
 		p.show(host, at, want, shown)
 	}
 	for _, e := range entries {
+		if e.Type().IsRegular() && !place.SinglesOut(e.Name()) { // as most are: it is shown as its folder is
+			continue
+		}
 		p.entry(host+"/"+e.Name(), at+"/"+e.Name(), e.Type(), place.Enter(e.Name()), want)
 	}
 }
 
 // secureRepository sees to what a writable repository lacks, since only what exists can be made read-only.
 func (p *Plan) secureRepository(host, at string) {
-	if _, err := os.Lstat(host + "/HEAD"); err != nil {
+	if lacks(host, "HEAD") {
 		return
 	}
-	if e, err := p.view.Reach(at+"/hooks/.", new([]string)); err == nil {
-		e.Close()
+	if lacks(host, "commondir") {
+		p.strays = append(p.strays, host+"/commondir")
 	}
-	if _, err := os.Lstat(host + "/commondir"); errors.Is(err, fs.ErrNotExist) {
-		p.repositories = append(p.repositories, host)
+	if lacks(host, "config.worktree") && readsWorktreeConfig(host) {
+		p.strays = append(p.strays, host+"/config.worktree")
+	}
+	if lacks(host, "config") || !lacks(host, "hooks") {
+		return
+	}
+	if host == p.view.sharedGitDir() {
+		_ = os.Mkdir(host+"/hooks", 0o777)
+	} else if e, err := p.view.Reach(at+"/hooks/.", new([]string)); err == nil {
+		e.Close()
 	}
 }
 
-// Tidy is for when the sandbox has ended. It removes any commondir file that
-// has appeared in a repository, which would have git take its config from elsewhere.
+func lacks(dir, name string) bool {
+	_, err := os.Lstat(dir + "/" + name)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+// Tidy is for when the sandbox has ended. It removes the files that have
+// appeared in a repository and would have git take its config from elsewhere.
 func (p *Plan) Tidy() {
-	for _, dir := range p.repositories {
-		_ = unix.Unlink(dir + "/commondir")
+	for _, name := range p.strays {
+		if errors.Is(unix.Unlink(name), unix.EACCES) { // the agent has taken the folder's permissions away
+			_ = os.Chmod(path.Dir(name), 0o700)
+			_ = unix.Unlink(name)
+		}
 	}
 }

@@ -17,45 +17,54 @@ import (
 // does not exist is created, and tidy removes it again if the command left it empty.
 func (v *View) Redirected(reads, writes []string, most policy.Access) (mounts []sandbox.Mount, tidy func()) {
 	var created []string
-	for _, name := range slices.Concat(reads, writes) {
-		place, around := v.Place(name), v.Place(path.Dir(name)).Below(config.Read, config.Write, config.Delete)
-		m, flags := sandbox.Mount{Kind: sandbox.ReadOnly, Target: name}, unix.O_RDONLY
-		needed := place.Verdict(config.Read) == action.Ask && most != policy.NoAccess
-		if verdict := place.Verdict(config.Write); slices.Contains(writes, name) {
-			m.Kind, flags = sandbox.Writable, unix.O_CREAT|unix.O_EXCL
-			needed = most == policy.ReadWrite && (verdict == action.Ask || verdict == action.Allow && around.Usual != action.Allow)
-		}
-		if !needed {
+	names := slices.Sorted(slices.Values(slices.Concat(reads, writes)))
+	for _, name := range slices.Compact(names) {
+		place, writing := v.Place(name), slices.Contains(writes, name)
+		read, write := place.Verdict(config.Read), place.Verdict(config.Write)
+		approvedRead := read == action.Ask && slices.Contains(reads, name)
+		folderIsOpen := v.Place(path.Dir(name)).Below(config.Read, config.Write, config.Delete).Usual == action.Allow
+		m := sandbox.Mount{Target: name}
+		switch {
+		case writing && most == policy.ReadWrite && (write == action.Ask || write == action.Allow && !folderIsOpen):
+			m.Kind = sandbox.Writable
+		case !writing && most != policy.NoAccess && approvedRead:
+			m.Kind = sandbox.ReadOnly
+		default:
 			continue
 		}
 		e, err := v.Reach(name, nil)
 		if err != nil {
 			continue
 		}
-		isNew := false
-		if f, err := e.Open(flags, 0o666); err == nil {
-			isNew, _ = m.Kind == sandbox.Writable, f.Close()
-		}
+		isNew := writing && e.create()
 		if isNew {
 			created = append(created, name)
 		}
 		// Whatever is mounted can be read.
-		readable := isNew || place.Verdict(config.Read) == action.Allow || place.Verdict(config.Read) == action.Ask && slices.Contains(reads, name)
-		if m.Source, _ = v.Host(name); readable && e.size() >= 0 {
+		if (isNew || read == action.Allow || approvedRead) && e.size() >= 0 {
+			m.Source, _ = v.Host(name) // it has been reached
 			mounts = append(mounts, m)
 		}
 		e.Close()
 	}
-	return mounts, func() {
-		for _, name := range created {
-			if e, err := v.Reach(name, nil); err == nil {
-				if e.size() == 0 {
-					_ = unix.Unlinkat(e.Dir, e.Name, 0)
-				}
-				e.Close()
+	return mounts, func() { v.removeIfEmpty(created) }
+}
+
+func (v *View) removeIfEmpty(names []string) {
+	for _, name := range names {
+		if e, err := v.Reach(name, nil); err == nil {
+			if e.size() == 0 {
+				_ = unix.Unlinkat(e.Dir, e.Name, 0)
 			}
+			e.Close()
 		}
 	}
+}
+
+// create makes an empty file, and reports whether there was none.
+func (e Entry) create() bool {
+	f, err := e.Open(unix.O_CREAT|unix.O_EXCL, 0o666)
+	return err == nil && f.Close() == nil
 }
 
 // size returns the size of a regular file, or -1.

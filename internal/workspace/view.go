@@ -33,8 +33,8 @@ type View struct {
 
 	// roots have no link in their host paths. spelt are the same as the config has them.
 	roots, spelt []policy.Root
-	// protections are those that only this machine knows of. files has them and all the rules.
-	protections, files func() policy.Place
+	// files has all the rules, and protections those among them that only this machine knows of.
+	places func() (files, protections policy.Place)
 }
 
 // NewView returns the view of the grants. private are writ's own files.
@@ -46,22 +46,31 @@ func NewView(c *config.Config, private []string, grants ...config.Grants) *View 
 	for _, name := range slices.Concat(private, c.SecretFiles()) {
 		v.Private = append(v.Private, Real(name))
 	}
-	v.protections = sync.OnceValue(func() policy.Place {
-		var secrets []string
-		for _, name := range v.Private {
-			secrets = append(secrets, v.Names(name)...)
-		}
-		return policy.Hiding(secrets, v.gitHooks())
+	v.places = sync.OnceValues(func() (files, protections policy.Place) {
+		p := policy.Protections{Secrets: v.secrets(), Hooks: v.gitHooks(), Worktrees: v.otherWorktrees()}
+		rules := policy.Files(c, func(name string) (string, error) {
+			actual, links, err := v.follow(name)
+			p.Links = append(p.Links, links...)
+			return actual, err
+		}, grants...)
+		return rules.And(p.Place()), p.Place()
 	})
-	v.files = sync.OnceValue(func() policy.Place { return policy.Files(c, v.Resolve, grants...).And(v.protections()) })
 	return v
+}
+
+// secrets lists the names that writ's own files have for an agent.
+func (v *View) secrets() (names []string) {
+	for _, host := range v.Private {
+		names = append(names, v.Names(host)...)
+	}
+	return names
 }
 
 // Real returns a host path without links, as far as it exists.
 func Real(name string) string {
 	name, _ = filepath.Abs(name) // without a working folder, nothing opens either
-	if real, err := filepath.EvalSymlinks(name); err == nil {
-		return real
+	if actual, err := filepath.EvalSymlinks(name); err == nil {
+		return actual
 	} else if name == filepath.Dir(name) {
 		return name
 	}
@@ -72,7 +81,10 @@ func Real(name string) string {
 func (v *View) Dir() string { return v.roots[len(v.roots)-1].Host }
 
 // Place returns a resolved path as the rules see it.
-func (v *View) Place(name string) policy.Place { return v.files().At(name) }
+func (v *View) Place(name string) policy.Place {
+	files, _ := v.places()
+	return files.At(name)
+}
 
 // Holds reports whether a host path is in the workspace or a mount.
 func (v *View) Holds(host string) bool {
@@ -82,6 +94,9 @@ func (v *View) Holds(host string) bool {
 // Names lists every name under which a host path, or a part of it, can be reached.
 func (v *View) Names(host string) (names []string) {
 	for _, root := range v.roots {
+		if sandbox.Within(host, v.Dir()) && root.At != policy.Workspace && sandbox.Within(v.Dir(), root.Host) {
+			continue // in a mount around the workspace, the workspace is still known by its own name
+		}
 		if sandbox.Within(host, root.Host) {
 			names = append(names, path.Join(root.At, strings.TrimPrefix(host, root.Host)))
 		} else if sandbox.Within(root.Host, host) {
@@ -120,29 +135,37 @@ func (v *View) Host(name string) (string, error) {
 	return path.Join(root.Host, rest), err
 }
 
-// Protected returns a refusal if a resolved path is one of those that no file rule can open to an operation.
-func (v *View) Protected(name string, op config.Operation) error {
-	return v.protections().At(name).Refusal(op, name)
+// Unwritable returns a refusal if a resolved path is one of those that no file rule lets an agent change.
+func (v *View) Unwritable(name string) error {
+	_, protections := v.places()
+	return protections.At(name).Refusal(config.Write, name)
 }
 
 // Resolver returns an action's Resolve, over a view that is made when first
 // needed. It refuses writ's own files, of which the policy knows nothing.
 func Resolver(view func() *View) func(name string) (string, error) {
 	view = sync.OnceValue(view)
+	secrets := sync.OnceValue(func() policy.Place { return policy.Protections{Secrets: view().secrets()}.Place() })
 	return func(name string) (string, error) {
-		real, err := view().Resolve(name)
+		actual, err := view().Resolve(name)
 		if err != nil {
 			return "", err
 		}
-		return real, view().Protected(real, config.Read)
+		return actual, secrets().At(actual).Refusal(config.Read, actual)
 	}
 }
 
 // Resolve returns the path that a name leads to, as rules name it. What does not exist yet is taken as written.
 func (v *View) Resolve(name string) (string, error) {
+	actual, _, err := v.follow(name)
+	return actual, err
+}
+
+// follow is Resolve, and also lists the links on the way.
+func (v *View) follow(name string) (at string, links []string, err error) {
 	const mostLinks = 40
-	at, todo := "/", strings.Split(policy.Absolute(name), "/")
-	for links := 0; len(todo) > 0; {
+	at = "/"
+	for todo := strings.Split(policy.Absolute(name), "/"); len(todo) > 0; {
 		at, todo = v.alias(path.Join(at, todo[0])), todo[1:]
 		host, err := v.Host(at)
 		if err != nil {
@@ -151,25 +174,36 @@ func (v *View) Resolve(name string) (string, error) {
 		to, err := os.Readlink(host)
 		if err != nil {
 			continue
-		} else if links++; links > mostLinks {
-			return "", fmt.Errorf("it leads through more than %d links", mostLinks)
+		}
+		if links = append(links, at); len(links) > mostLinks {
+			return "", nil, fmt.Errorf("it leads through more than %d links", mostLinks)
 		}
 		if at = path.Dir(at); path.IsAbs(to) {
 			at = "/"
 		}
 		todo = append(strings.Split(to, "/"), todo...)
 	}
-	return at, nil
+	return at, links, nil
 }
 
-// alias gives a root its own name, if it is called by its host path.
+// IsAlias reports whether a path is where a mount around the workspace has the workspace.
+func (v *View) IsAlias(name string) bool {
+	host, err := v.Host(name)
+	return err == nil && host == v.Dir() && name != policy.Workspace
+}
+
+// alias gives a root its own name, if it is called by its host path or reached through a mount around it.
 func (v *View) alias(name string) string {
+	if v.IsAlias(name) {
+		return policy.Workspace
+	}
+	// A host path can itself lie under /workspace, and then means what the sandbox has there.
+	if within, _, err := v.locate(name); err == nil && within.At != within.Host {
+		return name
+	}
 	for i, root := range slices.Backward(v.roots) {
 		if name == root.Host || name == v.spelt[i].Host {
-			// A host path can itself lie under /workspace, and then means what the sandbox has there.
-			if within, _, err := v.locate(name); err != nil || within.At == within.Host {
-				return root.At
-			}
+			return root.At
 		}
 	}
 	return name

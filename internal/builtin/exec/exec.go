@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/writ/writ/internal/action"
@@ -48,39 +49,60 @@ func (t *Tool) Prepare(run *gate.Run) *gate.Call {
 }
 
 func (t *Tool) run(ctx context.Context, run *gate.Run, view *workspace.View, d gate.Dispatch) action.Result {
-	args, _ := rawjson.Parse(d.Args) // they have passed the schema
+	cell, err := t.cell(run, view, d)
+	if err != nil {
+		return notStarted(err)
+	}
 	out := launch.NewTranscript(launch.CommandOutput)
-	cell := launch.Cell{View: view, Access: run.Judge().Access(d.Decision), Limits: launch.CommandLimits(view.Grants, usual), TrustedPath: true,
-		Stdout: out, Stderr: out}
-	// A home is shared only by commands of one risk. Otherwise the agent, or a command
-	// that needs no approval, could leave a .gitconfig that makes another run something else.
-	cell.Owner = []string{run.Agent() + ".exec", string(d.Decision.Risk), run.Person(), run.Scene("tenant")}
+	cell.Stdout, cell.Stderr = out, out
+	var tidy func()
+	cell.Extra, tidy = view.Redirected(d.Decision.Redirects(config.Read), d.Decision.Redirects(config.Write), cell.Access)
+	defer tidy()
+	p, err := t.Machine.Confine(cell)
+	if err != nil {
+		return notStarted(err)
+	}
+	return out.Result(ctx, p.Run(ctx), p.Setup.Isolated)
+}
+
+func notStarted(err error) action.Result {
+	result := action.Text(action.Failed, "the command was not started: "+err.Error())
+	result.Note = "not started"
+	return result
+}
+
+// cell returns a command and all that confines it.
+func (t *Tool) cell(run *gate.Run, view *workspace.View, d gate.Dispatch) (launch.Cell, error) {
+	args, _ := rawjson.Parse(d.Args) // they have passed the schema
+	cell := launch.Cell{
+		View:        view,
+		Access:      run.Judge().Access(d.Decision),
+		Limits:      launch.CommandLimits(view.Grants, usual),
+		TrustedPath: slices.ContainsFunc(view.Grants, namesPrograms),
+		// A home is shared only by commands of one risk. Otherwise the agent, or a command
+		// that needs no approval, could leave a .gitconfig that makes another run something else.
+		Owner: []string{run.Agent() + ".exec", string(d.Decision.Risk), run.Person(), run.Scene("tenant")},
+	}
 	cell.Argv = []string{"bash", "--noprofile", "--norc", "-c", "--", args.String("command")}
 	if len(view.Grants[0].Hosts) > 0 {
 		cell.Web, cell.Token = t.Web, run.Token().Reveal()
 	}
 	dir, err := view.Resolve(cmp.Or(args.String("dir"), "."))
-	if err == nil {
-		cell.Env, err = launch.Variables(view.Config, run.Agent())
-	}
-	var p *launch.Process
-	if err == nil {
-		var unused func()
-		cell.Extra, unused = view.Redirected(d.Decision.Redirects(config.Read), d.Decision.Redirects(config.Write), cell.Access)
-		defer unused()
-		cell.Adapt = func(s *launch.Setup) (err error) {
-			if s.Dir = dir; !s.Isolated {
-				s.Dir, err = view.Host(dir)
-			}
-			s.Env["PWD"] = s.Dir
-			return err
-		}
-		p, err = t.Machine.Confine(cell)
-	}
 	if err != nil {
-		result := action.Text(action.Failed, "the command was not started: "+err.Error())
-		result.Note = "not started"
-		return result
+		return cell, err
 	}
-	return out.Result(ctx, p.Run(ctx), p.Setup.Isolated)
+	cell.Adapt = func(s *launch.Setup) (err error) {
+		if s.Dir = dir; !s.Isolated {
+			s.Dir, err = view.Host(dir)
+		}
+		s.Env["PWD"] = s.Dir
+		return err
+	}
+	cell.Env, err = launch.Variables(view.Config, run.Agent())
+	return cell, err
+}
+
+// namesPrograms reports whether an entry grants a program by name, for which a file of the agent's must not stand in.
+func namesPrograms(g config.Grants) bool {
+	return slices.ContainsFunc(g.Exec, func(e config.ExecEntry) bool { return e.Command != "*" && e.Mode != config.Deny })
 }

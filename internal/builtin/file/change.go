@@ -15,11 +15,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/writ/writ/internal/action"
-	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/gate"
 	"github.com/writ/writ/internal/policy"
 	"github.com/writ/writ/internal/rawjson"
 	"github.com/writ/writ/internal/secret"
+	"github.com/writ/writ/internal/workspace"
 )
 
 // A planner says what a tool would make of what is there.
@@ -96,7 +96,7 @@ func (j *job) change(plan planner) (action.Result, error) {
 	if err != nil {
 		return action.Result{}, err
 	}
-	j.changes(j.run).Store(j.path, time.Now())
+	j.changes(j.run).Store(j.path, workspace.Recorded{Time: time.Now(), Deleted: after.Kind == absent})
 	result := action.Text(action.OK, fmt.Sprintf("wrote %s (%d bytes)", j.path, len(after.Content)))
 	if after.Kind == absent {
 		result = action.Text(action.OK, "deleted "+j.path)
@@ -106,7 +106,7 @@ func (j *job) change(plan planner) (action.Result, error) {
 }
 
 func (j *job) preview(plan planner) (gate.Preview, error) {
-	if err := j.view.Protected(j.path, config.Write); err != nil {
+	if err := j.view.Unwritable(j.path); err != nil {
 		return gate.Preview{}, err
 	}
 	before, after, err := j.plan(plan)

@@ -9,13 +9,11 @@ import (
 	"io/fs"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/writ/writ/internal/action"
-	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/gate"
 	"github.com/writ/writ/internal/launch"
 	"github.com/writ/writ/internal/policy"
@@ -99,7 +97,7 @@ func (t *Tools) call(run *gate.Run, do func(*job, context.Context) (action.Resul
 			if d.Tool != policy.FileWrite && d.Tool != policy.FileEdit && d.Tool != policy.FileDelete {
 				return "", nil
 			}
-			return "", t.view(run).Protected(d.Object, config.Write)
+			return "", t.view(run).Unwritable(d.Object)
 		},
 		Do: func(ctx context.Context, d gate.Dispatch) action.Result {
 			j := t.job(run, d.Decision)
@@ -127,9 +125,9 @@ func (t *Tools) changes(run *gate.Run) *sync.Map {
 	return t.changed.Of(run, func() *sync.Map { return new(sync.Map) })
 }
 
-// Changed says when a tool last changed a path in a run, or the zero time.
-func (t *Tools) Changed(run *gate.Run, path string) time.Time {
-	when, _ := t.changes(run).Load(path)
-	at, _ := when.(time.Time)
-	return at
+// Changed returns what a tool last did to a path in a run.
+func (t *Tools) Changed(run *gate.Run, path string) workspace.Recorded {
+	stored, _ := t.changes(run).Load(path)
+	last, _ := stored.(workspace.Recorded)
+	return last
 }

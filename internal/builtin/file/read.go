@@ -77,7 +77,12 @@ func (j *job) read(ctx context.Context) (result action.Result, err error) {
 				fmt.Fprintf(&out, "[there is more; call again with offset %d]", n)
 				break
 			}
-			out.Write(s.Bytes())
+			if len(s.Bytes()) > maxAnswer { // redacted first, since half of a secret would not be known
+				line := j.Vault.Redact(s.Text())
+				fmt.Fprintf(&out, "%s\n[line %d is cut short; it has %d bytes]\n", line[:min(len(line), maxAnswer)], n, len(s.Bytes()))
+			} else {
+				out.Write(s.Bytes())
+			}
 		}
 		result = action.Text(action.OK, strings.ToValidUTF8(out.String(), "\uFFFD"))
 		return cmp.Or(s.Err(), ctx.Err())
@@ -118,6 +123,9 @@ func (f *finder) walk(ctx context.Context, rel string, place policy.Place, visit
 	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
 	for _, e := range entries {
 		inner, name := place.Enter(e.Name()), path.Join(rel, e.Name())
+		if e.IsDir() && f.view.IsAlias(path.Join(f.path, name)) { // its files are judged under their own names
+			continue
+		}
 		if e.IsDir() && inner.Listing() < f.least || !e.IsDir() && inner.Verdict(config.Read) < f.least {
 			continue
 		}

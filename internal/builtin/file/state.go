@@ -92,8 +92,30 @@ func (j *job) put(from, to state) (made []string, err error) {
 		return made, unix.Mkdirat(e.Dir, e.Name, to.Mode)
 	case to.Kind == link:
 		return made, unix.Symlinkat(string(to.Content), e.Dir, e.Name)
+	case from.Kind == regular && j.view.Guarded(j.path):
+		return made, overwrite(e, from, to)
 	}
 	return made, replace(e, to)
+}
+
+// overwrite writes a file in place. Replacing it would take off the mount that
+// keeps the agent's process from it, and one approval would then open it to any change.
+func overwrite(e workspace.Entry, from, to state) error {
+	f, err := e.Open(unix.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	fill := func(content []byte) error {
+		if _, err := f.WriteAt(content, 0); err != nil {
+			return err
+		}
+		return cmp.Or(f.Truncate(int64(len(content))), f.Sync())
+	}
+	if err := fill(to.Content); err != nil {
+		return errors.Join(err, fill(from.Content)) // which needs no more room than it had
+	}
+	return nil
 }
 
 // replace writes a file beside the entry and renames it over, so that no reader and no crash sees half of it.

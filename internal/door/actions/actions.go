@@ -28,6 +28,7 @@ const Path = "/v1/actions"
 type Request struct {
 	Tool      string         `json:"tool" doc:"A tool declared under tools, or file_*, exec or web_fetch."`
 	Arguments jsontext.Value `json:"arguments,omitzero" doc:"Its arguments, as an object."`
+	WalledOff bool           `json:"walled_off,omitzero" doc:"The sandbox would stop the tool. What the policy does not refuse is then refused with advice, and nobody is asked."`
 }
 
 // A Verdict is the door's answer in one word. Only Allow lets the tool run.
@@ -136,6 +137,11 @@ func (d *Door) ask(ctx context.Context, run *gate.Run, r Request) (Reply, error)
 		return Reply{}, d.gate.Refuse(ctx, run, action.Action{Door: t.Door, Tool: t.Name}, action.Refuse(policy.ByGrants, "writ carries this tool out; call it through /mcp"))
 	}
 	call.Reported, call.Ready, call.Do = true, nil, nil
+	if r.WalledOff {
+		advice := action.Refuse(policy.ByFiles, "the sandbox keeps your own tools from that file; call writ's %s tool instead", r.Tool)
+		call.Preview = func(context.Context, *policy.Decision) (gate.Preview, error) { return gate.Preview{}, advice }
+		call.Ready = func(context.Context, *policy.Decision) (string, error) { return "", advice }
+	}
 	result, err := d.gate.Pass(ctx, run, call)
 	return Reply{ID: result.Action, Verdict: Allow, Arguments: result.Body, Notice: result.Notice}, err
 }

@@ -111,9 +111,12 @@ func (h Hook) before(ctx context.Context, e event) (d decision, err error) {
 
 // ask waits for people as long as ctx leaves time to say that it is still pending.
 func (h Hook) ask(ctx context.Context, c call) (r reply, err error) {
-	request := rawjson.Object{}.With("tool", rawjson.Quote(c.tool)).With("arguments", c.args.Bytes()).Bytes()
+	request := rawjson.Object{}.With("tool", rawjson.Quote(c.tool)).With("arguments", c.args.Bytes())
+	if c.walledOff() {
+		request = request.With("walled_off", []byte("true"))
+	}
 	for {
-		next, err := h.post(ctx, "", request)
+		next, err := h.post(ctx, "", request.Bytes())
 		if err != nil && r.Verdict == "pending" && ctx.Err() != nil {
 			return r, nil
 		} else if r = next; err != nil || r.Verdict != "pending" {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/sys/unix"
 
 	"github.com/writ/writ/internal/policy"
 	"github.com/writ/writ/internal/rawjson"
@@ -87,7 +88,27 @@ func from(dir, name string) string {
 // isClients reports whether a path is one of Claude Code's own notes, in a part of a sandbox that the host never uses.
 func isClients(name string) bool {
 	own := strings.HasPrefix(name, sandbox.Home+"/.claude/") || strings.HasPrefix(name, "/tmp/claude-")
-	return own && name == path.Clean(name) && os.Getenv("HOME") == sandbox.Home
+	return own && name == path.Clean(name) && inSandbox()
+}
+
+func inSandbox() bool { return os.Getenv("HOME") == sandbox.Home }
+
+// walledOff reports whether the mounts would stop the client's own tool, as they do wherever it needs approval.
+func (c call) walledOff() bool {
+	if !inSandbox() {
+		return false
+	}
+	name := c.args.String("path")
+	switch c.tool {
+	case policy.FileRead:
+		return errors.Is(unix.Access(name, unix.R_OK), unix.EACCES)
+	case policy.FileWrite, policy.FileEdit, policy.FileDelete:
+		for errors.Is(unix.Access(name, unix.F_OK), unix.ENOENT) && name != path.Dir(name) {
+			name = path.Dir(name)
+		}
+		return errors.Is(unix.Access(name, unix.W_OK), unix.EROFS)
+	}
+	return false
 }
 
 // patchCalls returns a call for each file of a patch in Codex's format. A changed file's content is its part of the patch.

@@ -22,8 +22,12 @@ import (
 	"github.com/writ/writ/internal/secret"
 )
 
-// maxBody is the largest request body. It is read whole, so that what is approved is what is sent.
-const maxBody = 128 << 20
+const (
+	// maxBody is the largest request body. It is read whole, so that what is approved is what is sent.
+	maxBody = 128 << 20
+	// A run has only uploadsAtOnce bodies over smallBody in our memory. The others wait.
+	smallBody, uploadsAtOnce = 256 << 10, 4
+)
 
 // ServeHTTP serves the proxy, and the local URLs.
 func (d *Door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -76,6 +80,13 @@ func addressOf(r *http.Request) string {
 func (d *Door) relay(w http.ResponseWriter, r *http.Request, run *gate.Run) error {
 	args := rawjson.Object{}.With("method", rawjson.Quote(r.Method)).With("url", rawjson.Quote(addressOf(r)))
 	call := &gate.Call{Action: action.Action{Tool: policy.WebRequest}}
+	if r.ContentLength < 0 || r.ContentLength > smallBody {
+		done, err := d.uploads.Take(r.Context(), run, uploadsAtOnce)
+		if err != nil {
+			return err
+		}
+		defer done()
+	}
 	var body []byte
 	if run.Judge().Offers(call.Action) {
 		var err error

@@ -27,6 +27,7 @@ type Door struct {
 
 	// Runs share no connections, since each may dial other addresses.
 	transports gate.PerRun[*http.Transport]
+	uploads    gate.Turns
 }
 
 // A route is the way to a target, as it was checked.
