@@ -84,6 +84,7 @@ func TestAnMCPClientsMandate(t *testing.T) {
 	o.Run("stop", runs[0].ID)
 	testbed.Eventually(t, "the node has heard", func() bool { return strings.Contains(call(1, o.op.Token("dana"), "helper"), "HTTP 403") })
 	testbed.Match(t, call(1, o.op.Token("dana"), "helper"), "writ retry "+runs[0].ID)
+	testbed.Match(t, call(1, o.op.TokenFrom("registered-anew", "dana"), "helper"), "writ retry "+runs[0].ID)
 	testbed.Match(t, o.server.Request(t, o.op.Token("ada"), "POST /api/v1/runs/"+runs[0].ID+"/retry", "").String(), "HTTP 403 .*only dana")
 	testbed.Match(t, o.server.Request(t, token, "POST /api/v1/runs/"+runs[0].ID+"/retry", "").String(), "HTTP 200")
 	testbed.Match(t, call(1, token, "helper"), "you are dana")
@@ -100,6 +101,7 @@ func TestAnMCPClientFindsWhereToSignIn(t *testing.T) {
 	if r.Status != http.StatusUnauthorized || err != nil || len(challenges) != 1 {
 		t.Fatalf("%v, %v, %v", r, challenges, err)
 	}
+	testbed.Match(t, challenges[0].Params["scope"], "^openid email")
 	resource := o.server.URL + "/agents/helper/mcp"
 	metadata, err := oauthex.GetProtectedResourceMetadata(t.Context(), challenges[0].Params["resource_metadata"], resource, http.DefaultClient)
 	if err != nil || !slices.Equal(metadata.AuthorizationServers, []string{o.op.URL}) {

@@ -23,15 +23,17 @@ func OfClient(m mandate.Mandate) bool { return m.Terms().Basis == clientBasis }
 type seat struct {
 	ID  string `json:"id"`
 	Run string `json:"run"`
+	// Row is the same for all of that person's clients as that agent.
+	Row string `json:"row"`
 }
 
-var seats = store.Table[seat]{Kind: "seat", Index: func(s *seat) store.Index { return store.Index{ID: s.ID} }}
+var seats = store.Table[seat]{Kind: "seat", Index: func(s *seat) store.Index { return store.Index{ID: s.ID, Key: s.Row} }}
 
 func seatOf(r store.Reader, actor identity.Actor, agent string) (seat, error) {
 	id := actor.Via + " " + agent
 	s, err := seats.Get(r, id)
 	if errors.Is(err, store.ErrNotFound) {
-		return seat{ID: id}, nil
+		return seat{ID: id, Row: fmt.Sprintf("%q %q %q", personKey(actor), actor.Tenant, agent)}, nil
 	} else if err != nil {
 		return seat{}, err
 	}
@@ -73,11 +75,26 @@ func (a *Accounts) seated(ctx context.Context, actor identity.Actor, id string) 
 	if err != nil {
 		return nil, err
 	}
-	row, err := a.gate.Store.Read(ctx).Run(id)
+	return nil, checkNotStopped(a.gate.Store.Read(ctx), id)
+}
+
+func checkNotStopped(r store.Reader, id string) error {
+	row, err := r.Run(id)
 	if err == nil && row.Status == store.Stopped {
-		err = fmt.Errorf("%w: this client's run has ended (%s); `writ retry %s` gives it a new mandate", gate.ErrForbidden, row.Reason, id)
+		err = fmt.Errorf("%w: the run of your client has ended (%s); `writ retry %s` gives it a new mandate", gate.ErrForbidden, row.Reason, id)
 	}
-	return nil, err
+	return err
+}
+
+// checkRow keeps a client that was stopped from coming back under another name, which it can register by itself.
+func checkRow(r store.Reader, newcomer seat) error {
+	others, err := seats.List(r, store.Query{Key: newcomer.Row})
+	for _, s := range others {
+		if err := checkNotStopped(r, s.Run); err != nil {
+			return err
+		}
+	}
+	return err
 }
 
 // reseat accepts a mandate in place of the run that the seat is known to have.
@@ -90,7 +107,13 @@ func (a *Accounts) reseat(ctx context.Context, actor identity.Actor, agent, last
 			} else if s.Run != last {
 				return errOvertaken
 			}
-			seats.Put(tx, &seat{s.ID, m.Run()})
+			if last == "" {
+				if err := checkRow(tx.Reader, s); err != nil {
+					return err
+				}
+			}
+			s.Run = m.Run()
+			seats.Put(tx, &s)
 			return nil
 		}})
 }

@@ -58,6 +58,11 @@ func (c claims) list(path string) (names []string) {
 	return nil
 }
 
+// ofAnotherKind reports whether the claims bear the marks of an ID token or a logout token.
+func (c claims) ofAnotherKind() bool {
+	return c["at_hash"] != nil || c["events"] != nil || c.text("typ") == "ID" || c.text("token_use") == "id"
+}
+
 func (p *Provider) groupsClaim() string { return cmp.Or(p.GroupsClaim, "groups") }
 
 // name returns the name that the claims vouch for, or "". Anyone can type another's
@@ -75,14 +80,16 @@ func (p *Provider) name(c claims) string {
 func (p *Provider) actor(ctx context.Context, c claims, access secret.Secret) (Actor, error) {
 	a := Actor{Method: OIDC, Issuer: p.Issuer, Subject: c.text("sub")}
 	read := func(c claims) {
-		if a.Name = cmp.Or(a.Name, p.name(c)); a.Groups == nil {
+		a.Name = cmp.Or(a.Name, p.name(c))
+		if a.Groups == nil {
 			a.Groups = c.list(p.groupsClaim())
 		}
 		if p.TenantClaim != "" {
 			a.Tenant = cmp.Or(a.Tenant, c.text(p.TenantClaim))
 		}
 	}
-	if read(c); a.Name == "" || a.Groups == nil || p.TenantClaim != "" && a.Tenant == "" {
+	read(c)
+	if a.Name == "" || a.Groups == nil || p.TenantClaim != "" && a.Tenant == "" {
 		// A token may well be good for writ and not for that endpoint.
 		info, err := p.userInfo(ctx, access, a.Subject)
 		if errors.Is(err, ErrUnavailable) {
@@ -142,7 +149,7 @@ func (p *Provider) Verify(ctx context.Context, token secret.Secret, resources ..
 	}
 	if err != nil {
 		return Bearer{}, err
-	} else if c["at_hash"] != nil || c["events"] != nil || c.text("typ") == "ID" || c.text("token_use") == "id" {
+	} else if c.ofAnotherKind() {
 		return Bearer{}, fmt.Errorf("%w: this is an ID token or a logout token; send an access token", ErrRejected)
 	}
 	b := Bearer{Client: cmp.Or(c.text("client_id"), c.text("azp")), Issued: registered.IssuedAt.Time(), Expires: registered.Expiry.Time()}
@@ -161,7 +168,8 @@ func (p *Provider) introspect(ctx context.Context, token string, audiences ...st
 	if err := p.client(e).post(ctx, e.Introspection, url.Values{"token": {token}, "token_type_hint": {"access_token"}}, &c); err != nil {
 		return registered, nil, err
 	}
-	if string(c["active"]) != "true" || strings.Contains(strings.ToLower(c.text("token_type")), "refresh") || json.Unmarshal(rawjson.Marshal(c), &registered) != nil {
+	isRefresh := strings.Contains(strings.ToLower(c.text("token_type")), "refresh")
+	if string(c["active"]) != "true" || isRefresh || json.Unmarshal(rawjson.Marshal(c), &registered) != nil {
 		return registered, nil, fmt.Errorf("%w: %s does not know the token as a live access token", ErrRejected, p.Issuer)
 	}
 	registered.Issuer = cmp.Or(registered.Issuer, p.Issuer) // it answered itself

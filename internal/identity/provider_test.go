@@ -153,3 +153,30 @@ func TestNamesAndTenants(t *testing.T) {
 		t.Error("subjects that differ by case pass for one person")
 	}
 }
+
+func TestAnIDTokenMustBeWritsOwn(t *testing.T) {
+	t.Parallel()
+	op := idp.Start(t, dana)
+	p := identity.NewProvider(settings(op))
+	for addressed, why := range map[string]string{
+		`"aud":"writ"`:                       "",
+		`"aud":["writ","shop"],"azp":"writ"`: "",
+		`"aud":["writ","shop"],"azp":"shop"`: "issued to another client",
+		`"aud":["writ","shop"]`:              "other audiences too",
+		`"aud":"shop"`:                       "for the audience",
+	} {
+		id := op.Sign(fmt.Sprintf(`{"iss":%q,"sub":"dana","exp":%d,%s}`, op.URL, time.Now().Add(time.Hour).Unix(), addressed))
+		op.Behave(idp.Habits{Front: func(w http.ResponseWriter, r *http.Request, _ http.Handler) bool {
+			if r.FormValue("device_code") == "" {
+				return false
+			}
+			fmt.Fprintf(w, `{"access_token":"opaque","id_token":%q}`, id)
+			return true
+		}})
+		if _, _, err := p.PollDevice(t.Context(), "code"); why != "" {
+			rejected(t, err, why)
+		} else if err != nil {
+			t.Errorf("%s: %v", addressed, err)
+		}
+	}
+}

@@ -160,11 +160,17 @@ func (p *Provider) verifyID(ctx context.Context, token string) (claims, error) {
 		return nil, fmt.Errorf("%w: the provider returned no ID token; let writ's client have the scope openid", ErrRejected)
 	}
 	// It came from the provider itself, so strangers' tokens must not have used up its refetch.
-	_, c, err := p.verifyJWT(ctx, token, func() bool { return true }, p.ClientID)
-	if party := c.text("azp"); err == nil && party != "" && party != p.ClientID {
-		err = fmt.Errorf("%w: the ID token was issued to another client", ErrRejected)
+	registered, c, err := p.verifyJWT(ctx, token, func() bool { return true }, p.ClientID)
+	foreign := func(audience string) bool { return audience != p.ClientID && audience != p.Audience }
+	switch party := c.text("azp"); {
+	case err != nil:
+		return nil, err
+	case party != "" && party != p.ClientID:
+		return nil, fmt.Errorf("%w: the ID token was issued to another client", ErrRejected)
+	case party == "" && slices.ContainsFunc(registered.Audience, foreign):
+		return nil, fmt.Errorf("%w: the ID token is for other audiences too, and does not say which it was issued to", ErrRejected)
 	}
-	return c, err
+	return c, nil
 }
 
 // Refresh trades a refresh token for new tokens. The old one may be spent by it, so

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/writ/writ/internal/api"
 	"github.com/writ/writ/internal/door"
@@ -44,11 +45,7 @@ func (p *people) serveClient(w http.ResponseWriter, r *http.Request) {
 	run, err := p.clientRun(r)
 	if err != nil {
 		if api.Status(err) == http.StatusUnauthorized {
-			challenge := fmt.Sprintf("Bearer resource_metadata=%q", p.baseURL(r)+resourceMetadata+clientPath(r))
-			if door.Token(r) != "" {
-				challenge += `, error="invalid_token"`
-			}
-			w.Header().Set("WWW-Authenticate", challenge)
+			w.Header().Set("WWW-Authenticate", p.challenge(r))
 		}
 		api.Fail(w, &api.Error{Status: api.Status(err), Message: p.Vault.Redact(err.Error())})
 		return
@@ -59,6 +56,18 @@ func (p *people) serveClient(w http.ResponseWriter, r *http.Request) {
 	asRun.Header.Set("Authorization", "Bearer "+run.Token().Reveal())
 	asRun.Header.Del("X-Api-Key")
 	p.Tools.ServeHTTP(w, asRun)
+}
+
+// challenge tells a client where to sign in, and what to ask for there.
+func (p *people) challenge(r *http.Request) string {
+	challenge := fmt.Sprintf("Bearer resource_metadata=%q", p.baseURL(r)+resourceMetadata+clientPath(r))
+	if provider, err := p.Accounts.Provider(); err == nil {
+		challenge += fmt.Sprintf(", scope=%q", strings.Join(provider.ResourceScopes(r.Context()), " "))
+	}
+	if door.Token(r) != "" {
+		challenge += `, error="invalid_token"`
+	}
+	return challenge
 }
 
 func (p *people) clientRun(r *http.Request) (*gate.Run, error) {

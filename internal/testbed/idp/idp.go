@@ -165,10 +165,16 @@ func (p *Provider) Browse(browser *http.Client, link, person string) (status int
 // Token returns an access token that a person got through some other application. The default audience is writ's.
 func (p *Provider) Token(person string, audience ...string) string {
 	p.t.Helper()
+	return p.TokenFrom("app", person, audience...)
+}
+
+// TokenFrom is [Provider.Token] for an application with the given client id.
+func (p *Provider) TokenFrom(clientID, person string, audience ...string) string {
+	p.t.Helper()
 	if audience == nil {
 		audience = []string{Audience}
 	}
-	app, r := client{p, "app"}, &request{subject: person, audience: audience}
+	app, r := client{p, clientID}, &request{subject: person, audience: audience}
 	token, _, _, err := op.CreateAccessToken(op.ContextWithIssuer(p.t.Context(), p.URL), r, app.AccessTokenType(), p.op, app, "")
 	if err != nil {
 		p.t.Fatal(err)

@@ -43,6 +43,24 @@ func (p *Provider) Rotate() {
 	p.keys = append(p.keys, &key{rand.Text(), private, len(p.keys) == 0})
 }
 
+// Sign returns a JWT with any payload, under the current key.
+func (p *Provider) Sign(payload string) (token string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: jose.RS256, Key: p.keys[len(p.keys)-1].private}, nil)
+	var signed *jose.JSONWebSignature
+	if err == nil {
+		signed, err = signer.Sign([]byte(payload))
+	}
+	if err == nil {
+		token, err = signed.CompactSerialize()
+	}
+	if err != nil {
+		p.t.Fatal(err)
+	}
+	return token
+}
+
 // A client is writ, which has a secret, or any other application, which has none.
 type client struct {
 	provider *Provider
