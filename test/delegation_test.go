@@ -13,6 +13,7 @@ import (
 
 	"github.com/writ/writ/internal/api"
 	"github.com/writ/writ/internal/audit"
+	"github.com/writ/writ/internal/node"
 	"github.com/writ/writ/internal/testbed"
 )
 
@@ -273,4 +274,41 @@ func TestNothingRestartsAStoppedStep(t *testing.T) {
 	if steps = testbed.Lines[api.Run](p, "runs", "--agent", "sleeper"); len(steps) != 1 {
 		t.Errorf("it ran again: %v", steps)
 	}
+}
+
+func TestChildrenOfARunElsewhereKeepItsLimitsAndEndWithTheirNode(t *testing.T) {
+	t.Parallel()
+	p := testbed.Sandboxed(t, fmt.Sprintf(`version: 1
+servers: {bank: {url: %q, trust: third-party, tools: {balance: {risk: read}}}}
+agents:
+  a: {%s, spawn: [a], tools: [bank_balance], limits: {parallel: 1, children: 3}}
+`, testbed.NewBank(t).URL, obedient))
+	draining, other, parent := p.Serve("--drain", "1s"), p.Serve(), p.Grant("a")
+	spawn := func(at *testbed.Server, script string) string {
+		return parent.Call(t.Context(), at, "spawn", fmt.Sprintf(`{"agent":"a","input":%q}`, script)).Text
+	}
+	spawn(other, "writ call bank_balance")
+	testbed.Match(t, p.Run("audit", parent.Run), "labelled untrusted")
+
+	sleep, answered := marker(), make(chan string, 1)
+	go func() { answered <- spawn(draining, "sleep "+sleep) }()
+	token, _ := node.LocalToken(p.State)
+	launched := draining.Request(t, token.Reveal(), "POST /api/v1/launch", `{"agent":"a","input":"sleep `+sleep+`"}`)
+	testbed.Eventually(t, "both sleep: "+launched.Body, func() bool {
+		return len(testbed.Lines[struct{}](p, "investigate", "--type", "run.sandboxed")) == 3
+	})
+	testbed.Match(t, spawn(other, "echo beside"), "limits.parallel")
+
+	draining.Stop()
+	<-answered
+	if testbed.Running("sleep " + sleep) {
+		t.Error("a process outlived its node")
+	}
+	lost := testbed.Lines[api.Run](p, "runs", "--status", "lost")
+	if len(lost) != 2 || lost[0].Reason != "its node was shut down" || lost[1].Reason != lost[0].Reason {
+		t.Errorf("want the child and the launched run lost with their node, got:\n%s", p.Run("runs", "--json"))
+	}
+	testbed.Match(t, spawn(other, "echo third"), "^third")
+	testbed.Match(t, spawn(other, "echo fourth"), "limits.children")
+	p.Run("audit", "verify")
 }

@@ -361,3 +361,38 @@ func TestEveryCommandWorksThroughAServerOrSaysWhyNot(t *testing.T) {
 		t.Error("a command made a store on the caller's machine")
 	}
 }
+
+func TestAProposalRestsOnItsPersonUntilItIsCarriedOut(t *testing.T) {
+	t.Parallel()
+	o := newOffice(t, "1s")
+	config := strings.Replace(o.config, `refund: {scope:`, `refund: {risk: write, scope:`, 1)
+	config = strings.Replace(config, `"shop:stock"}}`, `"shop:stock"}}`+"\n    tools: {refund: {risk: write}}", 1)
+	o.Write("writ.yaml", strings.Replace(config, "  helper:\n", "  helper:\n    autonomy: suggest\n", 1))
+	o.Run("apply")
+	ada, dana := o.signIn("ada", "--browser"), o.signIn("dana", "--browser")
+	propose := func(a *testbed.Agent, tool string) string {
+		id := approvalID.FindString(a.Call(tool, "{}"))
+		testbed.Match(t, o.server.Request(t, o.op.Token("ada"), "POST /api/v1/runs/"+a.Run+"/finish", "").String(), "HTTP 200")
+		return id
+	}
+	var ids [4]string
+	for i, tool := range []string{"shop_refund", "shop_refund", "stock_refund", "stock_refund"} {
+		ids[i] = propose(dana.Agent(o.server, "helper"), tool)
+	}
+	testbed.Match(t, ada.Run("approve", ids[0]), "you are dana, with the scope shop:refund")
+
+	dana.Run("logout") // the node still has the token that it exchanged
+	ada.Fails("dana@example.com, who must sign in first", "approve", ids[1])
+	testbed.Match(t, ada.Run("approve", ids[2]), "you are writ")
+	dana = o.signIn("dana", "--browser")
+	testbed.Match(t, ada.Run("approve", ids[1]), "you are dana")
+
+	o.op.Put(idp.Person{Name: "dana"})
+	testbed.Eventually(t, "writ has heard", func() bool { return !strings.Contains(dana.Run("whoami"), "support") })
+	ada.Fails("has lost the role support", "approve", ids[3])
+
+	key := testbed.Lines[api.NewKey](ada, "keys", "create", "helper", "--owner", "owner@example.com")[0]
+	id := propose(o.start(key.Token, "helper"), "stock_refund")
+	ada.Run("keys", "revoke", key.ID)
+	ada.Fails("key was revoked", "approve", id)
+}

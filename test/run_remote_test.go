@@ -1,6 +1,7 @@
 package test
 
 import (
+	"bufio"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -13,8 +14,8 @@ import (
 	"github.com/writ/writ/internal/testbed/idp"
 )
 
-// sandboxedOffice is an office with a coder, whose sandbox is built wherever it is run.
-func sandboxedOffice(t *testing.T, more string) *office {
+// sandboxedOffice is an office with a coder, whose sandbox is built wherever it is run. files are names and contents in turn.
+func sandboxedOffice(t *testing.T, more string, files ...string) *office {
 	testbed.Sandboxed(t, loneConfig) // skips where there is none to be had
 	o := newOffice(t, "1h")
 	o.config += `  coder:
@@ -24,6 +25,9 @@ func sandboxedOffice(t *testing.T, more string) *office {
     tools: ["shop_*"]
     files: [{operations: [read, write], paths: ["/workspace/**"]}]
 ` + more
+	for i := 0; i < len(files); i += 2 {
+		o.Write(files[i], files[i+1])
+	}
 	o.Write("writ.yaml", o.config)
 	o.Run("apply")
 	return o
@@ -137,4 +141,80 @@ func TestARunWhoseHostFallsSilentIsLost(t *testing.T) {
 		time.Sleep(time.Second)
 		return strings.Contains(o.Run("runs"), "lost")
 	})
+}
+
+func TestAHostedAgentNeverWorksOnTheNodesFiles(t *testing.T) {
+	t.Parallel()
+	o := sandboxedOffice(t, `    exec: ["cat *"]
+    spawn: [coder, plain]
+  plain: {command: [echo, from the child]}
+`)
+	o.Write("notes.txt", "the node's notes\n")
+	dana := o.signIn("dana", "--browser")
+	dana.Write("notes.txt", "her notes\n")
+	post := `curl -s -H "Authorization: Bearer $WRIT_TOKEN" -H 'Content-Type: application/json' $WRIT_URL`
+	exit := dana.Shell("coder", strings.Join([]string{
+		`writ call file_read '{"path":"notes.txt"}'`,
+		`writ call file_write '{"path":"notes.txt","content":"gone"}'`,
+		`writ call exec '{"command":"cat notes.txt"}'`,
+		spawning("coder", "x"),
+		spawning("plain", "x"),
+		post + `/v1/actions -d '{"tool":"exec","arguments":{"command":"cat notes.txt"}}'`, // as a coding agent's own tool asks
+		post + `/mcp -d '{"jsonrpc":"2.0","id":1,"method":"tools/list"}'`,
+	}, "\n"))
+	testbed.Match(t, exit.Stdout, `(?s)(the node cannot reach it.*){3}would work on other files.*from the child.*"verdict":"allow".*"name":"spawn"`)
+	for _, unwanted := range []string{"node's notes", `"name":"file_`, `"name":"exec"`} {
+		if strings.Contains(exit.Stdout, unwanted) {
+			t.Errorf("%s is in %s", unwanted, exit.Stdout)
+		}
+	}
+	testbed.Match(t, o.Read("notes.txt"), "node's notes")
+	o.signIn("ada", "--browser").Fails("a command of dana@example.com's own", "retry", runIn(exit))
+}
+
+func TestARetryThroughAServerFollowsARunOfTheNode(t *testing.T) {
+	t.Parallel()
+	o := sandboxedOffice(t, "  failing: {roles: [support], command: [sh, -c, 'echo no luck >&2; exit 4']}\n")
+	ada := o.signIn("ada", "--browser")
+	again := ada.Try("retry", runIn(o.Try("run", "coder", "--input", "on the node")))
+	testbed.Match(t, again.String(), "^exit status 0\non the node\n", "authorised by ada@example.com", "status succeeded · sandbox verified")
+	testbed.Match(t, ada.Try("retry", runIn(o.Try("run", "failing"))).String(), "^exit status 1", "status failed", "no luck")
+}
+
+// awaitHold runs a command until it says that a call waits for a person, has approve approve it, and waits for its end.
+func awaitHold(p *testbed.Project, approve func(id string), args ...string) {
+	p.T.Helper()
+	cmd := p.Command(args...)
+	stderr, err := cmd.StderrPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		p.T.Fatal(err)
+	}
+	defer time.AfterFunc(time.Minute, func() { _ = cmd.Process.Kill() }).Stop()
+	var said string
+	for lines := bufio.NewScanner(stderr); lines.Scan(); {
+		if said += lines.Text() + "\n"; strings.Contains(lines.Text(), "waits for a person") {
+			approve(approvalID.FindString(lines.Text()))
+		}
+	}
+	if err := cmd.Wait(); err != nil || strings.Count(said, "waits for a person") != 1 {
+		p.T.Fatalf("writ %v: %v\n%s", args, err, said)
+	}
+}
+
+func TestARemoteCommandSaysWhenItWaitsForAPerson(t *testing.T) {
+	t.Parallel()
+	o := sandboxedOffice(t, `approvals: {hold: 5m}
+contracts: [refund.yaml]
+rules: [{name: look, tools: [shop_refund, shop_whoami], effect: ask}]
+`, "refund.yaml", `action_type: shop_refund
+risk_class: low
+recovery: {mode: compensate, tool: shop_whoami, arguments: "{}"}
+`)
+	dana := o.signIn("dana", "--browser")
+	approve := func(id string) { dana.Run("approve", id) }
+	awaitHold(dana, approve, "run", "coder", "--", "writ", "call", "shop_refund")
+	awaitHold(dana, approve, "undo", testbed.Lines[api.Run](dana, "runs")[0].ID)
 }

@@ -147,7 +147,8 @@ func (a *Accounts) settle(tx *store.Tx, p *identity.Provider, before identity.Ac
 	if final(answer) {
 		return a.close(tx, s, "its person's sign-in can no longer be refreshed")
 	}
-	if s.Lease = (time.Time{}); answer == nil {
+	s.Lease = time.Time{}
+	if answer == nil {
 		a.vouch(s, p, tx.Now)
 	} else {
 		s.Good = tx.Now.Add(min(renewalRetry, a.interval()))

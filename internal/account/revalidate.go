@@ -3,12 +3,14 @@ package account
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/writ/writ/internal/gate"
 	"github.com/writ/writ/internal/identity"
 	"github.com/writ/writ/internal/mandate"
 	"github.com/writ/writ/internal/policy"
@@ -82,6 +84,34 @@ func outgrown(p *policy.Policy, then, now identity.Actor) string {
 	return ""
 }
 
+// Stands says why nothing more may be done on a person's authority as it once was, or nil. It is for
+// a proposal, whose run is no longer watched. needsToken says that they must still be signed in.
+func (a *Accounts) Stands(ctx context.Context, actor identity.Actor, needsToken bool) error {
+	var lost string
+	switch actor.Method {
+	case identity.Service:
+		_, err := liveKey(a.gate.Store.Read(ctx), actor.Via)
+		if !errors.Is(err, identity.ErrRejected) {
+			return err
+		}
+		lost = "its service key was revoked, or has expired"
+	case identity.OIDC:
+		switch s, err := a.signInOf(ctx, actor); {
+		case err == nil:
+			lost = outgrown(a.gate.Policy(), actor, s.Actor)
+		case !errors.Is(err, errSignedOut):
+			return err
+		case needsToken:
+			lost = "it acts as " + actor.Name + ", who must sign in first"
+		}
+	default:
+	}
+	if lost != "" {
+		return fmt.Errorf("%w: %s", gate.ErrConflict, lost)
+	}
+	return nil
+}
+
 // Revalidate does what is due: it asks the provider about the sign-ins that runs rest on,
 // erases those that are over, and holds live runs against a new policy. It is a gate.Chore.
 func (a *Accounts) Revalidate(ctx context.Context, last bool) error {
@@ -113,7 +143,8 @@ func (a *Accounts) tend(ctx context.Context, s *signIn) error {
 	}
 	// Nothing rests on it, so the provider is left alone until it is next used.
 	next := *s
-	if next.Due = now.Add(min(a.interval(), s.Ends.Sub(now))); now.Sub(s.Good) > idleAfter {
+	next.Due = now.Add(min(a.interval(), s.Ends.Sub(now)))
+	if now.Sub(s.Good) > idleAfter {
 		next.Due = s.Ends
 	}
 	return a.replace(ctx, s, func(tx *store.Tx) error { signIns.Put(tx, &next); return nil })

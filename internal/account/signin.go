@@ -100,7 +100,8 @@ func (a *Accounts) interval() time.Duration {
 func (a *Accounts) open(ctx context.Context, p *identity.Provider, actor identity.Actor, t identity.Tokens) (Session, error) {
 	actor.Via = "s-" + strings.ToLower(rand.Text())
 	s := &signIn{Actor: actor, Ends: time.Now().Add(sessionLifetime)}
-	if a.keep(s, t); t.Refresh.Reveal() == "" {
+	a.keep(s, t)
+	if t.Refresh.Reveal() == "" {
 		s.Ends = t.Expires
 	}
 	a.vouch(s, p, time.Now())

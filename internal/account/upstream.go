@@ -61,19 +61,40 @@ func (a *Accounts) Exchanged(ctx context.Context, c *config.Config, actor identi
 	})
 }
 
-// subject returns the sign-in whose token is exchanged. A proposal may be carried out
-// after the one behind it has ended, and then the person's latest stands in.
+// subject returns the sign-in whose token is exchanged.
 func (a *Accounts) subject(ctx context.Context, actor identity.Actor) (*signIn, error) {
+	s, err := a.signInOf(ctx, actor)
+	if errors.Is(err, errSignedOut) {
+		return nil, fmt.Errorf("%s is no longer signed in", actor.Name)
+	} else if err != nil {
+		return nil, err
+	}
+	if lost := outgrown(a.gate.Policy(), actor, s.Actor); lost != "" {
+		return nil, errors.New("the mandate no longer holds: " + lost)
+	}
+	return s, nil
+}
+
+// signInOf returns the sign-in behind a mandate. A proposal may be carried out after
+// that one has ended, and then the person's latest in the same tenant stands in.
+func (a *Accounts) signInOf(ctx context.Context, actor identity.Actor) (*signIn, error) {
 	s, err := a.current(ctx, actor.Via)
 	if !errors.Is(err, errSignedOut) {
 		return s, err
 	}
-	if latest, _ := signIns.Latest(a.gate.Store.Read(ctx), store.Query{Key: personKey(actor)}); latest != nil {
-		if s, err := a.current(ctx, latest.Actor.Via); err == nil && outgrown(a.gate.Policy(), actor, s.Actor) == "" {
-			return s, nil
+	others, err := signIns.List(a.gate.Store.Read(ctx), store.Query{Key: personKey(actor), Newest: true})
+	if err != nil {
+		return nil, err
+	}
+	for _, other := range others {
+		if other.Actor.Tenant != actor.Tenant {
+			continue
+		}
+		if s, err := a.current(ctx, other.Actor.Via); !errors.Is(err, identity.ErrRejected) {
+			return s, err
 		}
 	}
-	return nil, fmt.Errorf("%s is no longer signed in", actor.Name)
+	return nil, errSignedOut
 }
 
 // ClientToken returns a token of an OAuth client's own, and that client's id.
@@ -90,7 +111,8 @@ func (a *Accounts) ClientToken(ctx context.Context, c *config.Config, cc config.
 
 // client returns writ's own client at its provider, with whatever cc gives in its place.
 func (a *Accounts) client(ctx context.Context, c *config.Config, cc config.ClientCredentials) (client identity.Client, err error) {
-	if client.TokenURL = cc.TokenURL; cc.TokenURL == "" {
+	client.TokenURL = cc.TokenURL
+	if cc.TokenURL == "" {
 		p, err := a.ProviderOf(c)
 		if err == nil {
 			client, err = p.Client(ctx)

@@ -62,6 +62,21 @@ const (
 	Inspector Access = "inspector"
 )
 
+// refusal is the answer to someone who lacks the access.
+func (a Access) refusal() error {
+	who := "the role " + string(a)
+	switch a {
+	case Member:
+		who = "a person"
+	case Operator:
+		who = "an admin of all tenants"
+	case Inspector:
+		who = "an auditor of all tenants"
+	default:
+	}
+	return fmt.Errorf("%w: it takes %s", gate.ErrForbidden, who)
+}
+
 // An Endpoint describes an operation to the HTTP API and its OpenAPI description.
 type Endpoint struct {
 	Method, Path, Summary string
@@ -102,15 +117,12 @@ func (op Op[In, Out]) Call(ctx context.Context, client Client, in In) (out Out, 
 	if err != nil {
 		return out, err
 	}
-	if c.baseURL = client.baseURL; c.actor.Method == identity.Service && !op.OpenToKeys() {
+	c.baseURL = client.baseURL
+	if c.actor.Method == identity.Service && !op.OpenToKeys() {
 		return out, fmt.Errorf("%w: a service key only starts its agent, and follows the runs that it started", gate.ErrForbidden)
 	}
 	if !c.has(op.Access) {
-		role := map[Access]string{Member: "a person", Operator: "an admin of all tenants", Inspector: "an auditor of all tenants"}[op.Access]
-		if role == "" {
-			role = "the role " + string(op.Access)
-		}
-		return out, fmt.Errorf("%w: it takes %s", gate.ErrForbidden, role)
+		return out, op.Access.refusal()
 	}
 	return op.do(c, in)
 }
@@ -194,6 +206,11 @@ func (c *call) run(id string, access Access) (store.Run, error) {
 		return store.Run{}, fmt.Errorf("%w: only %s or an admin may do that to %s", gate.ErrForbidden, owner.Name, run.ID())
 	}
 	return run, nil
+}
+
+func (c *call) reachesRun(id string, access Access) bool {
+	_, err := c.run(id, access)
+	return err == nil
 }
 
 // A Page is part of a list. Next, if it is not zero, is the cursor for the rest.

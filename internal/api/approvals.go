@@ -118,6 +118,9 @@ var CarryOut = define("POST /approvals/{id}/carry-out", Member, "Carry out an ap
 	if !a.MayDecide(c.bench.Policy, c.actor) {
 		return Carried{}, fmt.Errorf("%w: only those who may approve %s may carry it out", gate.ErrForbidden, a.ID)
 	}
+	if err := c.Accounts.Stands(c, a.Actor, c.callsAsPerson(a.Tool)); err != nil {
+		return Carried{}, fmt.Errorf("%s was not carried out: %w", a.ID, err)
+	}
 	if err := c.Gate.Start(c); err != nil {
 		return Carried{}, err
 	}
@@ -131,34 +134,7 @@ var CarryOut = define("POST /approvals/{id}/carry-out", Member, "Carry out an ap
 	return Carried{c.present(a), action.TextOf(result.Body)}, nil
 })
 
-func (c *call) reachesRun(id string, access Access) bool {
-	_, err := c.run(id, access)
-	return err == nil
+func (c *call) callsAsPerson(tool string) bool {
+	t := c.bench.Policy.Tool(tool)
+	return t != nil && c.bench.Policy.Config.Servers[t.Server].Auth.Exchange != nil
 }
-
-// Doubts lists the actions whose outcome is unknown.
-var Doubts = define("GET /unknowns", Member, "List actions whose outcome is unknown.", func(c *call, paging Paging) (Page[*gate.Doubt], error) {
-	return visible(c, gate.Doubts(), store.Query{}, paging, func(d *gate.Doubt) bool { return c.reachesRun(d.Run, Auditor) })
-})
-
-// A Finding says what a person found out about an unknown outcome.
-type Finding struct {
-	ID       string `json:"id" doc:"The action, or its approval."`
-	Happened bool   `json:"happened" doc:"Whether the action had its effect."`
-	Message  string `json:"message,omitzero" doc:"How that was found out."`
-}
-
-// Resolve settles an unknown outcome, which lifts the block on the same call.
-var Resolve = define("POST /unknowns/{id}", Member, "Say what came of an action whose outcome is unknown.", func(c *call, f Finding) (*gate.Doubt, error) {
-	if a, err := find(c, gate.Approvals(), f.ID, c.seesApproval); err == nil {
-		f.ID = a.Action
-	}
-	d, err := find(c, gate.Doubts(), f.ID, func(d *gate.Doubt) bool { return c.reachesRun(d.Run, Auditor) })
-	if err == nil {
-		_, err = c.run(d.Run, Admin)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return d, c.Gate.Resolve(c, c.actor, d.Action, f.Happened, f.Message)
-})

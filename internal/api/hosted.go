@@ -14,14 +14,21 @@ import (
 	"github.com/writ/writ/internal/store"
 )
 
-// hostedCommand is the command of a run whose agent is sandboxed on the caller's machine.
-const hostedCommand = "run --server"
-
 // hosted reports whether a run's agent was sandboxed on its person's machine.
-func hosted(row store.Run) bool {
-	basis := row.Mandate.Terms().Basis
-	return row.Node == "" && (basis.Ground == mandate.Retry || basis == mandate.Basis{Ground: mandate.Command, Of: hostedCommand})
-}
+func hosted(row store.Run) bool { return row.Mandate.Hosted() && row.Node == "" }
+
+// A Place is where a run's agent runs.
+type Place string
+
+// The places.
+const (
+	WithCaller Place = "caller"
+	OnNode     Place = "node"   // a workflow, or the retry of an agent that ran there
+	InClient   Place = "client" // the retry of an MCP client's run
+)
+
+// Values lists the places.
+func (Place) Values() []string { return []string{"caller", "node", "client"} }
 
 // A Hosting asks for a mandate for an agent that the caller will run, and report on.
 type Hosting struct {
@@ -30,9 +37,9 @@ type Hosting struct {
 	Retry   string   `json:"retry,omitzero" doc:"An ended run to repeat, in place of all the rest."`
 }
 
-// A Brief is all that a machine needs to run an agent. It has no token if there is
-// nothing for the caller to run: a workflow, or the retry of a run that was not hosted, runs on the node.
+// A Brief is all that a machine needs to run an agent.
 type Brief struct {
+	Place Place `json:"place" doc:"Where the agent runs. Unless that is with the caller, only run is given."`
 	Granted
 	run.Orders
 	Agent   string            `json:"agent"`
@@ -44,35 +51,51 @@ type Brief struct {
 }
 
 // Host accepts a mandate for `writ run --server`.
-var Host = define("POST /hosted", Member, "Accept a mandate for an agent that the caller sandboxes, and reports on.", func(c *call, h Hosting) (b Brief, err error) {
-	app := c.application(h.Grant, hostedCommand)
-	if app.Launch.Command = h.Command; h.Retry != "" {
-		if c.actor.Method == identity.Service {
-			return b, fmt.Errorf("%w: only a person retries a run", gate.ErrForbidden)
-		}
-		row, err := c.run(h.Retry, Admin)
-		if err != nil {
-			return b, err
-		} else if !hosted(row) {
-			again, err := retry(c, RunID{row.ID()})
-			b.Run = again.ID
-			return b, err
-		}
-		if app, err = c.repeat(row); err != nil {
-			return b, err
-		}
+var Host = define("POST /hosted", Member, "Accept a mandate for an agent that the caller sandboxes, and reports on.", func(c *call, h Hosting) (Brief, error) {
+	if h.Retry != "" {
+		return c.hostAgain(h.Retry)
 	}
 	p, err := c.policy()
 	if err != nil {
-		return b, err
+		return Brief{}, err
 	}
+	app := c.application(h.Grant, "run")
+	app.Launch.Command = h.Command
 	if _, isWorkflow := p.Config.Workflows[app.Agent]; isWorkflow {
-		app.Basis.Of = "run"
-		b.Run, err = c.Detach(c, app)
-		return b, err
+		id, err := c.Detach(c, app)
+		return Brief{Place: OnNode, Granted: Granted{Run: id}}, err
 	}
+	app.Basis.Of = "run --server"
 	return c.brief(app)
 })
+
+// hostAgain retries a run where it ran.
+func (c *call) hostAgain(id string) (Brief, error) {
+	if c.actor.Method == identity.Service {
+		return Brief{}, fmt.Errorf("%w: only a person retries a run", gate.ErrForbidden)
+	}
+	row, err := c.run(id, Admin)
+	if err != nil {
+		return Brief{}, err
+	}
+	if !hosted(row) {
+		place := OnNode
+		if account.OfClient(row.Mandate) {
+			place = InClient
+		}
+		again, err := retry(c, RunID{row.ID()})
+		return Brief{Place: place, Granted: Granted{Run: again.ID}}, err
+	}
+	app, err := c.repeat(row)
+	if err != nil {
+		return Brief{}, err
+	}
+	if len(app.Launch.Command) > 0 && !c.actor.Is(row.Mandate.Terms().Actor) {
+		return Brief{}, fmt.Errorf("%w: %s ran a command of %s's own, which would now run on your machine and your authority; use `writ run %s`",
+			gate.ErrForbidden, row.ID(), row.Mandate.Person(), app.Agent)
+	}
+	return c.brief(app)
+}
 
 func (c *call) brief(app gate.Application) (b Brief, err error) {
 	cfg := c.bench.Policy.Config
@@ -81,6 +104,7 @@ func (c *call) brief(app gate.Application) (b Brief, err error) {
 			return b, fmt.Errorf("%w: %w", ErrInvalid, err)
 		}
 	}
+	app.Hosted = true
 	app.Admit = func(tx *store.Tx, m mandate.Mandate) error {
 		if err := account.Admit(tx, m); err != nil {
 			return err
@@ -93,7 +117,7 @@ func (c *call) brief(app gate.Application) (b Brief, err error) {
 		return b, err
 	}
 	cfg = accepted.Lineage()[0].Policy.Config
-	b = Brief{Granted: Granted{accepted.Run(), accepted.Token().Reveal(), accepted.Expires()}, Orders: run.OrdersOf(accepted),
+	b = Brief{Place: WithCaller, Granted: Granted{accepted.Run(), accepted.Token().Reveal(), accepted.Expires()}, Orders: run.OrdersOf(accepted),
 		Agent: app.Agent, Person: accepted.Person(), Tenant: accepted.Scene("tenant"), Input: app.Launch.Input, Command: app.Launch.Command}
 	if len(b.Command) == 0 {
 		b.Command = cfg.Agents[app.Agent].Command

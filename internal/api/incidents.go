@@ -47,9 +47,10 @@ var OpenIncident = define("POST /incidents", Member, "Report an incident. It low
 		return nil, fmt.Errorf("%w: say what happened, with --message", ErrInvalid)
 	case r.Run != "":
 		run, err := c.run(r.Run, Auditor)
-		if i.Run = run.ID(); err != nil {
+		if err != nil {
 			return nil, err
 		}
+		i.Run = run.ID()
 	case !c.has(Inspector):
 		return nil, fmt.Errorf("%w: name the run of yours in which it happened", gate.ErrForbidden)
 	case r.Agent != "" && !known:

@@ -81,6 +81,3 @@ var Overview = define("GET /overview", Auditor, "Calls, refusals, spend and appr
 	a.Total = figures(since, total)
 	return a, err
 })
-
-// Has reports whether the person has the access, so that a page can leave out what would be refused.
-func (o Outlook) Has(access Access) bool { return (&call{actor: o.Actor, roles: o.Roles}).has(access) }

@@ -117,7 +117,7 @@ func (a *app) run(ctx context.Context, app gate.Application) error {
 	quiet := isTerminal(a.stdout) && !isWorkflow // the agent may be drawing on it
 	n.Gate.Listen(func(e ledger.Event) {
 		if e.Type == ledger.ActionHeld && !quiet && n.Gate.Within(e.Run, accepted.Run()) {
-			go a.notef("writ: %s waits for a person; see `writ approvals`, then `writ approve %s`", e.Tool, e.Approval)
+			go a.noteHold(e)
 		}
 	})
 	exit, err := n.Runner.Run(ctx, accepted, app.Launch, run.Streams{Stdin: a.stdin, Stdout: a.stdout, Stderr: a.stderr, Signals: signals})

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/writ/writ/internal/adapter"
@@ -41,14 +42,23 @@ func (a *app) host(ctx context.Context, client api.Client, request api.Hosting, 
 	}
 	signals := catchSignals()
 	defer signal.Stop(signals)
+	var root atomic.Value
+	stopNotes := a.noteRemoteHolds(ctx, client, func(run string) bool {
+		tree, err := api.Tree.Call(ctx, client, api.RunID{ID: run})
+		return err == nil && root.Load() == tree.ID
+	})
+	defer stopNotes()
 	brief, err := api.Host.Call(ctx, client, request)
+	root.Store(brief.Run)
 	switch {
 	case err != nil:
 		return err
-	case brief.Token == "" && request.Retry != "":
-		return show(a, api.RunID{ID: brief.Run}, func() { a.printf("%s goes on at the node as %s\n", request.Retry, brief.Run) })
-	case brief.Token == "":
+	case brief.Place == api.OnNode:
 		return a.await(ctx, client, brief.Run, signals)
+	case brief.Place == api.InClient:
+		return show(a, api.RunID{ID: brief.Run}, func() { a.printf("your MCP client goes on as %s\n", brief.Run) })
+	case isTerminal(a.stdout): // the agent may be drawing on it
+		stopNotes()
 	}
 	env := map[string]secret.Template{}
 	for name, value := range brief.Env { // as it stands: the node must not have this machine's variables and files read
@@ -130,9 +140,9 @@ func (a *app) machine(walls string) (*launch.Machine, error) {
 	return &launch.Machine{Homes: filepath.Join(root, "homes"), Private: private, Adapters: adapter.All, Unwalled: walls == "none"}, err
 }
 
-// await follows a workflow that runs on the node, and prints its output. A signal stops it.
+// await follows a workflow or an agent that runs on the node, and prints its output. A signal stops it.
 func (a *app) await(ctx context.Context, client api.Client, id string, signals <-chan os.Signal) error {
-	a.notef("%s is a workflow, so its steps run on the node", id)
+	a.notef("%s runs on the node, and works on the node's files", id)
 	for status := store.Running; status == store.Running; {
 		select {
 		case <-signals:
@@ -150,7 +160,7 @@ func (a *app) await(ctx context.Context, client api.Client, id string, signals <
 	receipt, err := api.Receipt.Call(ctx, client, api.RunID{ID: id})
 	if err != nil {
 		return err
-	} else if receipt.Status != store.Succeeded {
+	} else if receipt.Status != store.Succeeded { // the receipt shows what it wrote
 		return a.conclude(ctx, id, sandbox.Exit{Status: 1})
 	}
 	if n := len(receipt.Artifacts); n > 0 {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"slices"
 	"strings"
 
@@ -8,6 +9,7 @@ import (
 
 	"github.com/writ/writ/internal/api"
 	"github.com/writ/writ/internal/display"
+	"github.com/writ/writ/internal/mandate"
 )
 
 func (a *app) undoCommand() *cobra.Command {
@@ -35,7 +37,7 @@ func (a *app) undoCommand() *cobra.Command {
 			if !yes && a.interactive() && !a.confirm("Undo?") {
 				return exitStatus(1)
 			}
-			done, err := call(cmd, a, api.Undo, api.Undoing{RunID: id, Waiting: func(message string) { a.notef("%s", message) }})
+			done, err := a.undo(cmd.Context(), id)
 			if err == nil {
 				a.notef("the undo is on the record as %s", done.Run)
 				err = a.printUndo(done)
@@ -49,6 +51,22 @@ func (a *app) undoCommand() *cobra.Command {
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask at a terminal")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "only show what would be done")
 	return cmd
+}
+
+// undo carries the compensations out, and says when one waits for a person.
+func (a *app) undo(ctx context.Context, id api.RunID) (api.Undone, error) {
+	client, err := a.client(ctx)
+	if err != nil {
+		return api.Undone{}, err
+	}
+	if client.Remote != nil {
+		stop := a.noteRemoteHolds(ctx, client, func(run string) bool {
+			r, err := api.Receipt.Call(ctx, client, api.RunID{ID: run})
+			return err == nil && r.Mandate.Basis.Ground == mandate.Undo && strings.HasPrefix(r.Mandate.Basis.Of, id.ID)
+		})
+		defer stop()
+	}
+	return api.Undo.Call(ctx, client, api.Undoing{RunID: id, Waiting: func(message string) { a.notef("%s", message) }})
 }
 
 func hasStep(u api.Undone, state string) bool {

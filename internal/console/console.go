@@ -137,7 +137,8 @@ func signedIn(page func(*visit) error) func(*visit) error {
 		if v.outlook, err = ask(v, api.Whoami, api.None{}); err != nil {
 			return err
 		}
-		if v.session = s; v.r.Method == http.MethodPost {
+		v.session = s
+		if v.r.Method == http.MethodPost {
 			v.r.Body = http.MaxBytesReader(v.w, v.r.Body, rawjson.MaxSize)
 			if err := v.r.ParseForm(); err != nil {
 				return fmt.Errorf("%w: the form cannot be read: %w", api.ErrInvalid, err)

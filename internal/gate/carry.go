@@ -17,7 +17,7 @@ import (
 func (g *Gate) acceptFor(ctx context.Context, earlier store.Run, actor identity.Actor, basis mandate.Basis, only []mandate.Permit) (*Run, error) {
 	terms := earlier.Mandate.Terms()
 	return g.Accept(ctx, Application{Bound: true, Labels: earlier.Labels,
-		Application: policy.Application{Actor: actor, Agent: terms.Agent, Scene: terms.Scene, Basis: basis, Only: only}})
+		Application: policy.Application{Actor: actor, Agent: terms.Agent, Scene: terms.Scene, Basis: basis, Only: only, Hosted: terms.Hosted}})
 }
 
 // conclude ends a run that writ itself has driven.

@@ -154,7 +154,9 @@ func (p *passage) examine(ctx context.Context) (preview Preview, err error) {
 		return preview, action.Refuse(p.d.Rule, "a contract's read cannot wait for approval")
 	case p.call.Do == nil && !p.call.Reported && p.d.Door != action.Question:
 		return preview, action.Refuse(policy.ByGrants, "writ cannot carry this tool out; the agent runs it, and asks through /v1/actions")
-	case held && p.call.Preview != nil && preview.Basis == "":
+	case p.run.Beyond(p.d.Door) && !p.call.Reported:
+		return preview, action.Refuse(policy.ByMandate, "the workspace is on the machine that runs the agent, where the node cannot reach it; work on it directly")
+	case held && p.call.Preview != nil && preview.Basis == "" && !p.run.Beyond(p.d.Door):
 		return p.call.Preview(ctx, p.d)
 	}
 	return preview, nil

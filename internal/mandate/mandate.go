@@ -62,6 +62,8 @@ type Terms struct {
 	Basis         Basis           `json:"basis"`
 	Parent        string          `json:"parent,omitempty"`
 	Expires       time.Time       `json:"expires"`
+	// Hosted says that the agent's workspace is on its person's machine, where no node can reach it.
+	Hosted bool `json:"hosted,omitzero"`
 }
 
 func (t Terms) clone() Terms {
@@ -111,6 +113,14 @@ func (m Mandate) Scene(key string) string { return m.terms.Scene[key] }
 
 // Parent returns the id of the parent run, or "".
 func (m Mandate) Parent() string { return m.terms.Parent }
+
+// Hosted reports whether the agent's workspace is on its person's machine.
+func (m Mandate) Hosted() bool { return m.terms.Hosted }
+
+// Beyond reports whether the door's tools would work on files that no node has.
+func (m Mandate) Beyond(door action.Door) bool {
+	return m.terms.Hosted && (door == action.File || door == action.Exec)
+}
 
 // PolicyVersion returns the policy under which the mandate was accepted.
 func (m Mandate) PolicyVersion() string { return m.terms.PolicyVersion }

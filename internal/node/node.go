@@ -14,6 +14,7 @@ import (
 	"github.com/writ/writ/internal/builtin/topic"
 	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/gate"
+	"github.com/writ/writ/internal/run"
 	"github.com/writ/writ/internal/secret"
 	"github.com/writ/writ/internal/store"
 )
@@ -34,6 +35,9 @@ type Node struct {
 	doorParts
 	builtinParts
 
+	// life ends at shutDown, and with it every request and every agent that the node still has.
+	life     context.Context
+	shutDown func()
 	// closers run in reverse order, before the gate and the store are closed.
 	closers []func()
 }
@@ -45,14 +49,13 @@ func Open(ctx context.Context, options store.Options) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{Options: options, Store: s, Vault: new(secret.Vault), Doors: http.NewServeMux()}
+	life, end := context.WithCancelCause(context.Background())
+	n.life, n.shutDown = life, func() { end(run.ErrShutdown) }
 	if n.Gate, err = gate.New(ctx, s, n.Vault, options.Dir); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	n.Accounts = account.New(n.Gate)
 	n.API = &api.Service{Gate: n.Gate, Accounts: n.Accounts}
-	n.Gate.Chores = []gate.Chore{n.Accounts.Revalidate, func(ctx context.Context, last bool) error {
-		return errors.Join(n.keepCheckpoint(ctx, last), topic.Erase(ctx, s))
-	}}
 	n.API.Reconnect = func(c *config.Config, server string) {
 		others := *c
 		others.Servers = maps.Clone(c.Servers)
@@ -61,9 +64,15 @@ func Open(ctx context.Context, options store.Options) (*Node, error) {
 	}
 	n.wireDoors()
 	n.wireBuiltins()
-	n.Gate.Chores = append(n.Gate.Chores, n.Runner.SweepHosts)
+	n.Gate.Chores = []gate.Chore{n.Accounts.Revalidate, n.Runner.SweepHosts, n.keepCheckpoint, n.tidy}
 	_ = n.Gate.Sweep(ctx) // a store that cannot be written can still be read
 	return n, nil
+}
+
+// tidy drops what has had its time.
+func (n *Node) tidy(ctx context.Context, _ bool) error {
+	n.Servers.DropIdle()
+	return topic.Erase(ctx, n.Store)
 }
 
 // Close stops the node's servers and leaves the store.

@@ -92,6 +92,7 @@ func (n *Node) Serve(ctx context.Context, s Serving) error {
 		keeper.recognise(n.Gate, r)
 		handler.ServeHTTP(w, telemetry.Join(r))
 	}))
+	server.BaseContext = func(net.Listener) context.Context { return n.life }
 	server.RegisterOnShutdown(n.Tools.EndStreams)
 	failed := make(chan error, 2)
 	go func() { failed <- server.Serve(s.TLS.wrap(keeper)) }()
@@ -125,6 +126,7 @@ func (n *Node) drain(server *http.Server, patience time.Duration) {
 		cancel()
 	}()
 	_ = server.Shutdown(ctx) // what is left is closed next, and its end recorded
+	n.shutDown()
 	_ = server.Close()
 	n.Gate.Settle(2 * time.Second)
 }

@@ -54,10 +54,9 @@ func (n *Node) wireDelegation() {
 	n.Tools.Register(policy.ContextPublish, topic.Tools{Gate: n.Gate}.Publish)
 	n.Tools.Register(policy.ContextRead, topic.Tools{Gate: n.Gate}.Read)
 
-	life, end := context.WithCancel(context.Background())
-	n.API.Detach = func(_ context.Context, app gate.Application) (string, error) { return n.Runner.Detach(life, app) }
+	n.API.Detach = func(_ context.Context, app gate.Application) (string, error) { return n.Runner.Detach(n.life, app) }
 	n.closers = append(n.closers, func() {
-		end()
+		n.shutDown()
 		n.Runner.Wait()
 	})
 }

@@ -26,12 +26,7 @@ var delegationTools = []*builtin{
 		choices: func(p *Policy, g config.Grants) []string {
 			return slices.DeleteFunc(config.Names(p.Config.Agents), func(agent string) bool { return !config.AnyGlob(g.Spawn, agent) })
 		},
-		judge: func(s *seat, r *request, g *grant) {
-			g.object = r.text("agent")
-			if _, isAgent := s.policy.Config.Agents[g.object]; !isAgent || !config.AnyGlob(s.agent.Spawn, g.object) {
-				g.Ruling = denied(ByGrants, "not among the agents that %s may spawn", s.terms.Agent)
-			}
-		},
+		judge: judgeSpawn,
 	},
 	{
 		name: Review, door: action.Spawn, risk: action.Read, hidden: true,
@@ -60,6 +55,16 @@ var delegationTools = []*builtin{
 		choices: func(_ *Policy, g config.Grants) []string { return g.Publish },
 		judge:   func(s *seat, r *request, g *grant) { judgeTopic(s, r, g, s.agent.Publish, "publishes on") },
 	},
+}
+
+func judgeSpawn(s *seat, r *request, g *grant) {
+	g.object = r.text("agent")
+	switch child, isAgent := s.policy.Config.Agents[g.object]; {
+	case !isAgent || !config.AnyGlob(s.agent.Spawn, g.object):
+		g.Ruling = denied(ByGrants, "not among the agents that %s may spawn", s.terms.Agent)
+	case s.terms.Hosted && len(s.agent.Files) > 0 && len(child.Files) > 0:
+		g.Ruling = denied(ByMandate, "a child runs on the node, so %s would work on other files than %s does", g.object, s.terms.Agent)
+	}
 }
 
 func judgeReview(s *seat, r *request, g *grant) {

@@ -32,6 +32,8 @@ type Application struct {
 	Parent mandate.Mandate
 	// Only lists the calls of a mandate for a proposal or an undo.
 	Only []mandate.Permit
+	// Hosted says that the agent's workspace is on its person's machine.
+	Hosted bool
 }
 
 func mayStart(agent config.Agent, roles []string) bool {
@@ -57,7 +59,7 @@ func (b Bench) Draw(app Application, now time.Time) (mandate.Mandate, error) {
 	}
 	terms := mandate.Terms{
 		Run: action.NewID("r"), Actor: app.Actor, Roles: p.Roles(app.Actor), Agent: app.Agent, Scope: rawjson.Marshal(agent.Grants), Only: app.Only,
-		Strength: agent.Autonomy, PolicyVersion: p.Version, Basis: app.Basis, Expires: now.Add(agent.Limits.Time.Time()),
+		Strength: agent.Autonomy, PolicyVersion: p.Version, Basis: app.Basis, Expires: now.Add(agent.Limits.Time.Time()), Hosted: app.Hosted,
 	}
 	if ceiling, ok := b.Ceilings[app.Agent]; ok {
 		terms.Strength = terms.Strength.Min(ceiling)

@@ -44,7 +44,14 @@ func (r *Runner) Delegate(ctx context.Context, app gate.Application) (spawn.Chil
 	if err != nil {
 		return spawn.Child{}, err
 	}
-	return r.capture(ctx, run, app.Launch)
+	out := newCapture()
+	_, runErr := r.Run(ctx, run, app.Launch, out.streams())
+	row, err := r.Gate.Store.Read(context.WithoutCancel(ctx)).Run(run.Run())
+	child := spawn.Child{Run: run.Run(), Status: string(row.Status), Failure: row.Reason, Output: out.stdout.String(), Errors: out.errors(row.Status)}
+	if row.Status == store.Succeeded && out.stdout.Len() > maxOutput {
+		child.Failure = "but its output is over 1 MiB, so the middle is left out; have it write a file"
+	}
+	return child, errors.Join(runErr, err)
 }
 
 // Detach starts a run that goes on without its caller, for as long as ctx lasts. Its output is kept for its receipt.
@@ -54,11 +61,12 @@ func (r *Runner) Detach(ctx context.Context, app gate.Application) (string, erro
 		return "", err
 	}
 	r.detached.Go(func() {
-		child, err := r.capture(ctx, run, app.Launch)
-		if _, isWorkflow := workflowOf(run); err == nil && !isWorkflow {
-			err = r.keepOutput(ctx, run, ledger.Event{}, child.Output+child.Errors)
+		out := newCapture()
+		streams := out.streams()
+		streams.ended = func(status store.Status) error {
+			return r.keepOutput(ctx, run, ledger.Event{}, out.stdout.String()+out.errors(status))
 		}
-		if err != nil {
+		if _, err := r.Run(ctx, run, app.Launch, streams); err != nil {
 			slog.Warn("a run failed", "run", run.Run(), "error", err)
 		}
 	})
@@ -68,19 +76,21 @@ func (r *Runner) Detach(ctx context.Context, app gate.Application) (string, erro
 // Wait returns when the detached runs have ended.
 func (r *Runner) Wait() { r.detached.Wait() }
 
-// capture runs an agent with nobody at its streams.
-func (r *Runner) capture(ctx context.Context, run *gate.Run, l gate.Launch) (spawn.Child, error) {
-	stdout, stderr := launch.NewTranscript(maxOutput), launch.NewTranscript(maxErrors)
-	child := spawn.Child{Run: run.Run()}
-	_, runErr := r.Run(ctx, run, l, Streams{Stdout: stdout, Stderr: stderr})
-	row, err := r.Gate.Store.Read(context.WithoutCancel(ctx)).Run(run.Run())
-	child.Status, child.Failure, child.Output = string(row.Status), row.Reason, stdout.String()
-	if row.Status == store.Succeeded && stdout.Len() > maxOutput {
-		child.Failure = "but its output is over 1 MiB, so the middle is left out; have it write a file"
-	} else if row.Status != store.Succeeded && stderr.Len() > 0 {
-		child.Errors = strings.TrimSuffix(stderr.String(), "\n") + "\n"
+// A capture is what an agent writes with nobody at its streams.
+type capture struct{ stdout, stderr *launch.Transcript }
+
+func newCapture() capture {
+	return capture{launch.NewTranscript(maxOutput), launch.NewTranscript(maxErrors)}
+}
+
+func (c capture) streams() Streams { return Streams{Stdout: c.stdout, Stderr: c.stderr} }
+
+// errors returns the standard error of an agent that did not succeed.
+func (c capture) errors(status store.Status) string {
+	if status == store.Succeeded || c.stderr.Len() == 0 {
+		return ""
 	}
-	return child, errors.Join(runErr, err)
+	return strings.TrimSuffix(c.stderr.String(), "\n") + "\n"
 }
 
 // keepOutput stores what an agent wrote as an artifact of a run. about gives the step and the child, if any.

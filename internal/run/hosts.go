@@ -48,7 +48,8 @@ func hear(tx *store.Tx, g *gate.Gate, row store.Run, r Report) error {
 	}
 	if r.Sandbox != nil && !lease.Sandboxed {
 		e := gate.Event(row.Mandate, ledger.RunSandboxed)
-		if e.Reported, e.Note, e.Reason = true, "not isolated", display.Clip(r.Sandbox.Limits, maxText); r.Sandbox.Isolated {
+		e.Reported, e.Note, e.Reason = true, "not isolated", display.Clip(r.Sandbox.Limits, maxText)
+		if r.Sandbox.Isolated {
 			e.Note = "sandboxed on the caller's machine, as it reports"
 		}
 		tx.Append(e)

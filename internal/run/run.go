@@ -49,6 +49,9 @@ type Streams struct {
 	Stdout, Stderr io.Writer
 	// Signals are passed on. The agent is killed at the second, or if it outlasts the first by five seconds.
 	Signals <-chan os.Signal
+
+	// ended is called when an agent has exited, before its run is finished.
+	ended func(store.Status) error
 }
 
 // Run runs the agent of a run from [Runner.Accept], and finishes the run.
@@ -76,7 +79,10 @@ func (r *Runner) Run(ctx context.Context, run *gate.Run, l gate.Launch, streams 
 		judge = run.Judge()
 		return judge != was && !sameMounts(r.Machine.View(agent.Config, agent.Grants...), r.Machine.ViewOf(agent.Config, judge), agent.Access, judge.Direct())
 	}}, streams.Signals)
-	return exit, errors.Join(r.recordChanges(record, run, before), r.Gate.Finish(record, run.Run(), end.status, end.reason))
+	if streams.ended != nil {
+		err = streams.ended(end.status)
+	}
+	return exit, errors.Join(err, r.recordChanges(record, run, before), r.Gate.Finish(record, run.Run(), end.status, end.reason))
 }
 
 // A leash is how the keeper of an agent learns that it must end.
@@ -134,6 +140,17 @@ type ending struct {
 	reason string
 }
 
+// ErrShutdown is the cause of a context that ends because its node is shutting down.
+var ErrShutdown = errors.New("its node was shut down")
+
+// abandoned is the ending of a run whose context has ended.
+func abandoned(ctx context.Context) ending {
+	if errors.Is(context.Cause(ctx), ErrShutdown) {
+		return ending{store.Lost, ErrShutdown.Error()}
+	}
+	return ending{store.Stopped, "whoever started it has left"}
+}
+
 // watch passes signals on, and returns when the agent has ended or must be.
 func watch(ctx context.Context, p *launch.Process, l leash, signals <-chan os.Signal) (end ending) {
 	expiry, look := time.NewTimer(time.Until(l.expires)), time.NewTicker(200*time.Millisecond)
@@ -144,7 +161,7 @@ func watch(ctx context.Context, p *launch.Process, l leash, signals <-chan os.Si
 		select {
 		case <-ctx.Done():
 			if end.status == "" && !errors.Is(context.Cause(ctx), errExited) {
-				return ending{store.Stopped, "whoever started it has left"}
+				return abandoned(ctx)
 			}
 			return end
 		case <-l.mandate.Done():

@@ -63,7 +63,8 @@ func (r *Runner) runWorkflow(ctx context.Context, run *gate.Run, w config.Workfl
 		_, err = io.WriteString(cmp.Or(streams.Stdout, io.Discard), output)
 		return sandbox.Exit{}, errors.Join(err, r.Gate.Finish(record, run.Run(), store.Succeeded, ""))
 	case ctx.Err() != nil:
-		return sandbox.Exit{Status: 1}, r.Gate.Finish(record, run.Run(), store.Stopped, "whoever started it has left")
+		end := abandoned(ctx)
+		return sandbox.Exit{Status: 1}, r.Gate.Finish(record, run.Run(), end.status, end.reason)
 	case errors.Is(err, errStopped):
 		return sandbox.Exit{Status: 1}, r.Gate.Finish(record, run.Run(), store.Stopped, err.Error())
 	default:
@@ -80,10 +81,12 @@ func (p *procession) walk(ctx context.Context, input string) (string, error) {
 		output, err := p.take(ctx, step, inputs[i]+feedback)
 		failure, mendable := errors.AsType[*setback](err)
 		if err == nil {
-			i, inputs[i+1], feedback = i+1, output, ""
+			i++
+			inputs[i], feedback = output, ""
 			continue
 		}
-		if failures[i]++; !mendable || failures[i] >= step.Tries {
+		failures[i]++
+		if !mendable || failures[i] >= step.Tries {
 			return "", fmt.Errorf("the step %s %w", step.Name, err)
 		}
 		if step.OnFailure != "" {

@@ -119,7 +119,6 @@ func (p *Pool) Link(c *config.Config, name string, cred Credential) (Link, error
 	}
 	id := identity{name, p.places[at], cred.Holder}
 	if p.servers[id] == nil {
-		p.dropIdle()
 		p.servers[id] = newServer(p, c, name)
 	}
 	if cred.Holder != "" {
@@ -128,8 +127,13 @@ func (p *Pool) Link(c *config.Config, name string, cred Credential) (Link, error
 	return Link{p.servers[id], cred.Header}, nil
 }
 
-// dropIdle ends the sessions of holders who have made no call for an hour, so that they do not pile up.
-func (p *Pool) dropIdle() {
+// DropIdle ends the sessions of holders who have made no call for an hour, so that they do not pile up.
+func (p *Pool) DropIdle() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return
+	}
 	for id, s := range p.servers {
 		if last := s.lastUse.Load(); last != nil && time.Since(last.at) > time.Hour {
 			delete(p.servers, id)

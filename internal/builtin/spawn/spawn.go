@@ -41,7 +41,8 @@ func (t *Tool) Prepare(parent *gate.Run) *gate.Call {
 		} else if child.Failure != "" {
 			result = action.Text(action.Failed, fmt.Sprintf("%s%s[the child %s %s: %s]", child.Output, child.Errors, child.Run, child.Status, child.Failure))
 		}
-		if result.Child, result.Note = child.Run, "not started"; err == nil {
+		result.Child, result.Note = child.Run, "not started"
+		if err == nil {
 			result.Note = fmt.Sprintf("%s (depth %d)", child.Status, len(parent.Lineage()))
 		}
 		return result

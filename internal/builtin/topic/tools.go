@@ -35,10 +35,12 @@ func (t Tools) Publish(run *gate.Run) *gate.Call {
 			Message: Message{Topic: args.String("topic"), From: run.Agent() + " (" + run.Run() + ")", Text: t.Gate.Vault.Redact(args.String("text"))}}
 		err := t.Gate.Store.Write(ctx, func(tx *store.Tx) error {
 			row, err := tx.Run(run.Run())
-			if e.Labels = row.Labels; err == nil {
-				Post(tx, e, t.Gate.Policy().Config.Evidence.Retention.Time())
+			if err != nil {
+				return err
 			}
-			return err
+			e.Labels = row.Labels
+			Post(tx, e, t.Gate.Policy().Config.Evidence.Retention.Time())
+			return nil
 		})
 		if err != nil {
 			return action.Text(action.Unknown, err.Error())
@@ -120,8 +122,10 @@ func (r *reading) open(ctx context.Context, args readArguments) error {
 func (r *reading) gather(ctx context.Context, topic string) error {
 	found, next, err := envelopes.Page(r.store.Read(ctx), store.Query{Key: topic, Cursor: r.mark.Number, Limit: atOnce})
 	for _, e := range found {
-		if r.mark.Number = e.Number; e.Reaches(r.run.Scene("tenant")) {
-			r.Messages, r.call.Gains = append(r.Messages, e.Message), slices.Concat(r.call.Gains, e.Labels)
+		r.mark.Number = e.Number
+		if e.Reaches(r.run.Scene("tenant")) {
+			r.Messages = append(r.Messages, e.Message)
+			r.call.Gains = slices.Concat(r.call.Gains, e.Labels)
 		}
 	}
 	r.More = next != 0

@@ -19,7 +19,9 @@ import (
 // the list, and a call to one says what is wrong.
 func (x *exchange) listTools(ctx context.Context) (listed [][]byte) {
 	judge := x.run.Judge()
-	tools := slices.DeleteFunc(judge.Tools(), func(t *policy.Tool) bool { return t.Local || x.server != "" && t.Server != x.server })
+	tools := slices.DeleteFunc(judge.Tools(), func(t *policy.Tool) bool {
+		return t.Local || x.run.Beyond(t.Door) || x.server != "" && t.Server != x.server
+	})
 	live := map[string]*map[string]string{}
 	var asking sync.WaitGroup
 	for _, t := range tools {
