@@ -138,6 +138,9 @@ func TestConsoleHoldsARequestThatChangesOnTheScreen(t *testing.T) {
 	browser.Follow("#stale a")
 	browser.Sees(".arguments", "5000")
 	browser.Sees(".votes", "sam")
+	browser.Sees(".head", "Approved so far by sam")
+	browser.Follow("#approve")
+	browser.Sees(".decide .solid", "Back to the inbox") // and not Reject, where the thumb has just been
 	browser.Click("[commandfor=reject]")
 	browser.Type("#reject textarea", "too much")
 	browser.Follow("#reject .solid")

@@ -3,6 +3,7 @@ package test
 import (
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -272,4 +273,43 @@ func TestATenantCannotStartARunInAnother(t *testing.T) {
 	}
 	c.op.Put(idp.Person{Name: "drifter", Groups: []string{"admins"}})
 	testbed.Match(t, c.server.Request(t, c.op.Token("drifter"), "GET /api/v1/runs", "").String(), "HTTP 401 .*no claim")
+}
+
+func TestEachTenantHasAWorkspaceOfItsOwn(t *testing.T) {
+	t.Parallel()
+	testbed.Sandboxed(t, loneConfig) // skips where there is none to be had
+	c := newCompany(t)
+	c.Write("agent.sh", `eval "$WRIT_INPUT"`)
+	c.Write("manual/index.txt", "for every tenant")
+	c.Write("writ.yaml", strings.Replace(c.Read("writ.yaml"), "  spare: {}\n", fmt.Sprintf(`  clerk:
+    roles: [support]
+    command: [sh, agent.sh]
+    exec: ["*"]
+    files: [{operations: [read, write], paths: ["/workspace/**"]}]
+    mounts: [{path: manual, at: /manual}, {path: %q, at: /around, writable: true}]
+`, filepath.Dir(c.State)), 1))
+	c.Run("apply")
+	dana, member, rival := c.start(c.tokens["dana"], "clerk"), c.start(c.tokens["member"], "clerk"), c.start(c.tokens["rival"], "clerk")
+	dana.Call("file_write", `{"path":"plan.txt","content":"acme's plan"}`)
+	testbed.Match(t, member.Call("file_read", `{"path":"plan.txt"}`), "acme's plan")
+	testbed.Match(t, member.Call("exec", `{"command":"cat plan.txt"}`), "acme's plan")
+	testbed.Match(t, rival.Call("file_read", `{"path":"plan.txt"}`), "^error: .*no such file")
+	testbed.Match(t, rival.Call("file_read", `{"path":"/around/state/tenants"}`), "^error: .*never readable")
+
+	testbed.Match(t, rival.Call("file_write", `{"path":"/around/project/writ.yaml","content":""}`), "^error: .*never writable")
+	rival.Call("exec", `{"command":"echo >/around/project/writ.yaml"}`)
+	testbed.Match(t, c.Read("writ.yaml"), "clerk")
+
+	launch := func(caller, script string) string {
+		id := c.get("id", caller, "POST /launch", fmt.Sprintf(`{"agent":"clerk","input":%q}`, script))
+		testbed.Eventually(t, "it has ended", func() bool { return c.run(id).Status != "running" })
+		return receiptOf(c.Project, id).Artifacts[0].Text
+	}
+	testbed.Match(t, launch("dana", `cat plan.txt; cp plan.txt "$HOME"`), "acme's plan")
+	pry := fmt.Sprintf(`grep -rsh -e "s plan$" -e "every tenant$" /workspace /manual /around $HOME %s`, c.State)
+	for _, found := range []string{launch("rival", pry), launch("admin", pry), rival.Call("exec", fmt.Sprintf(`{"command":%q}`, strings.Replace(pry, "$HOME", "", 1)))} {
+		if !strings.Contains(found, "for every tenant") || strings.Contains(found, "acme's plan") {
+			t.Errorf("want the manual and nothing of acme's, got %q", found)
+		}
+	}
 }

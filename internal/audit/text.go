@@ -162,7 +162,7 @@ func (l *Line) Summary() string {
 		}
 		return fmt.Sprintf("waiting for approval %s (%s)", l.Approval, l.Rule)
 	case "approved":
-		return fmt.Sprintf("approved by %s (%s)", people, l.Approval)
+		return fmt.Sprintf("approved by %s, and not run (%s)", people, l.Approval)
 	case "rejected":
 		return "rejected by " + people
 	case "responded":

@@ -39,6 +39,7 @@ func functions() template.FuncMap {
 		"arguments": arguments,
 		"members":   members,
 		"gist":      gist,
+		"story":     story,
 		"diffLines": diffLines,
 	}
 }

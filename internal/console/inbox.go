@@ -29,6 +29,9 @@ func (v *visit) request(a api.Approval) request {
 // Open reports whether the call may still run. Templates cannot take the address that the request's own method needs.
 func (r request) Open() bool { return r.Request.Open() }
 
+// Voters names those who have decided.
+func (r request) Voters() string { return r.Request.Voters() }
+
 // Yours reports whether the request waits for the visitor.
 func (r request) Yours() bool { return r.State == gate.Waiting && r.MayDecide && !r.Voted }
 
@@ -149,6 +152,8 @@ func (v *visit) decided(a api.Approval) error {
 		return v.conclude(page, "Approved and carried out. "+carried.Result, err)
 	case a.State == gate.Waiting:
 		return v.conclude(page, "Your approval is counted. It still needs "+strings.Join(a.Lacking, ", and ")+".", nil)
+	case a.State == gate.Approved:
+		return v.conclude(page, "Approved. It runs as soon as the agent is waiting for it.", nil)
 	case a.State == gate.Responded:
 		return v.conclude(page, "Your answer is on its way to the agent.", nil)
 	default:

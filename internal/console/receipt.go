@@ -64,6 +64,13 @@ func wasStarted(l *audit.Line) bool {
 	return slices.Contains(started, action.Outcome(l.Outcome))
 }
 
+// story is an action's summary with its ids cut short, as they are everywhere else on a page.
+func story(l *audit.Line) string {
+	brief := *l
+	brief.Approval, brief.Child = shortID(l.Approval), shortID(l.Child)
+	return brief.Summary()
+}
+
 // answer sums the actions up.
 func (p *runPage) answer() {
 	var done, credentials, refused []string

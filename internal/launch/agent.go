@@ -62,7 +62,7 @@ func (m *Machine) OpenAgent(a Agent) (*Process, error) {
 	if err = errors.Join(a.Check(), err); err != nil {
 		return nil, err
 	}
-	cell := Cell{View: m.View(a.Config, a.Grants...), Access: a.Access, Owner: []string{a.Name, a.Person, a.Tenant}, Limits: AgentLimits(a.Grants),
+	cell := Cell{View: m.AgentView(a), Access: a.Access, Owner: []string{a.Name, a.Person, a.Tenant}, Limits: AgentLimits(a.Grants),
 		Doors: a.Doors, Web: a.Web, Token: a.Token.Reveal(), Stdin: a.Stdin, Stdout: a.Stdout, Stderr: a.Stderr}
 	if cell.Argv = slices.Clone(a.Command); len(a.Command) == 0 {
 		cell.Argv, cell.Own = Locate(a.Config, a.Config.Agents[a.Name].Command)

@@ -34,6 +34,8 @@ const (
 type Machine struct {
 	// Homes is the folder that holds the homes.
 	Homes string
+	// Tenants is the folder that holds tenants' workspaces. It must be private. A machine of one person's has none.
+	Tenants string
 	// Private lists writ's own files, which no process may read.
 	Private []string
 	// Unwalled is --sandbox none: agents get no walls, and commands only where they can be built.
@@ -51,7 +53,12 @@ func (m *Machine) View(c *config.Config, grants ...config.Grants) *workspace.Vie
 
 // ViewOf returns the files that a run reaches. c is its mandate's config; the secret files of the current one are hidden too.
 func (m *Machine) ViewOf(c *config.Config, judge *policy.Judge) *workspace.View {
-	return workspace.NewView(c, slices.Concat(m.Private, judge.Policy().Config.SecretFiles()), judge.Grants()...)
+	return m.tenantView(c, judge.Tenant(), slices.Concat(m.Private, judge.Policy().Config.SecretFiles()), judge.Grants())
+}
+
+// AgentView returns the files that an agent's sandbox is built from.
+func (m *Machine) AgentView(a Agent) *workspace.View {
+	return m.tenantView(a.Config, a.Tenant, m.Private, a.Grants)
 }
 
 // A Cell is a process and all that confines it.

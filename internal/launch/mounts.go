@@ -64,7 +64,7 @@ func (l layout) redirects(name string) bool {
 // addHostPaths has the workspace's host path mean the workspace, as its rules show it.
 func (l *layout) addHostPaths(v *workspace.View) {
 	for _, dir := range slices.Compact([]string{v.Dir(), v.Config.Workspace}) {
-		taken := sandbox.Within(dir, policy.Workspace) || sandbox.Within(sandbox.Home, dir) || dir == "/tmp"
+		taken := v.Shared != nil || sandbox.Within(dir, policy.Workspace) || sandbox.Within(sandbox.Home, dir) || dir == "/tmp"
 		switch {
 		case taken || l.redirects(dir):
 		case !l.shows(dir):
@@ -78,7 +78,7 @@ func (l *layout) addHostPaths(v *workspace.View) {
 // hidePrivate masks writ's own files where the system shows them, and returns all the names that they might have inside.
 func (l *layout) hidePrivate(v *workspace.View) (unseen []string) {
 	for _, private := range v.Private {
-		if _, err := os.Lstat(private); err != nil || sandbox.Within(v.Dir(), private) {
+		if _, err := os.Lstat(private); err != nil || sandbox.Within(v.Dir(), private) && v.Shared == nil {
 			continue
 		}
 		covers := func(other string) bool { return other != private && sandbox.Within(private, other) }

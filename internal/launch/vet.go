@@ -81,6 +81,9 @@ func codeOf(c *config.Config, spec program.Spec) (paths []string) {
 
 // relinkable reports whether a path leads through a link that an agent may point elsewhere.
 func relinkable(v *workspace.View, host string) bool {
+	if v.Shared != nil && relinkable(v.Shared, host) {
+		return true
+	}
 	for at := host; at != filepath.Dir(at); at = filepath.Dir(at) {
 		if _, err := os.Readlink(at); err == nil && v.MayWrite(filepath.Join(workspace.Real(filepath.Dir(at)), filepath.Base(at))) {
 			return true

@@ -31,7 +31,8 @@ type builtinParts struct {
 
 // wireBuiltins registers writ's own tools, and sets API.Vet and API.Resolver.
 func (n *Node) wireBuiltins() {
-	n.Machine = &launch.Machine{Homes: filepath.Join(n.Options.Dir, "homes"), Private: n.private(), Adapters: adapter.All}
+	n.Machine = &launch.Machine{Homes: filepath.Join(n.Options.Dir, "homes"), Tenants: filepath.Join(n.Options.Dir, "tenants"),
+		Private: n.private(), Adapters: adapter.All}
 	n.Web = &web.Door{Gate: n.Gate}
 	files := &file.Tools{Machine: n.Machine, Vault: n.Vault}
 	files.Register(n.Tools.Register)

@@ -54,6 +54,9 @@ func (b Bench) Judge(lineage ...Standing) *Judge {
 // Policy returns the current policy.
 func (j *Judge) Policy() *Policy { return j.bench.Policy }
 
+// Tenant returns the tenant of the run's scene, or "".
+func (j *Judge) Tenant() string { return j.seats[0].terms.Scene["tenant"] }
+
 // Autonomy returns the level in force.
 func (j *Judge) Autonomy() action.Autonomy {
 	level := action.Trusted

@@ -77,7 +77,7 @@ func (r *Runner) Run(ctx context.Context, run *gate.Run, l gate.Launch, streams 
 	exit, end := supervise(ctx, p, leash{run.Context(), run.Expires(), func() bool {
 		was := judge
 		judge = run.Judge()
-		return judge != was && !sameMounts(r.Machine.View(agent.Config, agent.Grants...), r.Machine.ViewOf(agent.Config, judge), agent.Access, judge.Direct())
+		return judge != was && !sameMounts(r.Machine.AgentView(agent), r.Machine.ViewOf(agent.Config, judge), agent.Access, judge.Direct())
 	}}, streams.Signals)
 	if streams.ended != nil {
 		err = streams.ended(end.status)

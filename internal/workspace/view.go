@@ -30,6 +30,9 @@ type View struct {
 	Grants []config.Grants
 	// Private lists the host's paths that are never readable, without links.
 	Private []string
+	// Shared, if not nil, says that the workspace is a folder among those paths, which only this
+	// view reaches. It is what the same grants reach in the config's own workspace.
+	Shared *View
 
 	// roots have no link in their host paths. spelt are the same as the config has them.
 	roots, spelt []policy.Root
@@ -55,6 +58,15 @@ func NewView(c *config.Config, private []string, grants ...config.Grants) *View 
 		}, grants...)
 		return rules.And(p.Place()), p.Place()
 	})
+	return v
+}
+
+// NewLentView is [NewView] with dir, which is among writ's own files, in place of the config's workspace.
+func NewLentView(c *config.Config, dir string, private []string, grants ...config.Grants) *View {
+	moved := *c
+	moved.Workspace = dir
+	v := NewView(&moved, private, grants...)
+	v.Shared = NewView(c, private, grants...)
 	return v
 }
 
@@ -99,7 +111,7 @@ func (v *View) Names(host string) (names []string) {
 		}
 		if sandbox.Within(host, root.Host) {
 			names = append(names, path.Join(root.At, strings.TrimPrefix(host, root.Host)))
-		} else if sandbox.Within(root.Host, host) {
+		} else if lent := v.Shared != nil && root.At == policy.Workspace; !lent && sandbox.Within(root.Host, host) {
 			names = append(names, root.At)
 		}
 	}
@@ -137,7 +149,10 @@ func (v *View) Host(name string) (string, error) {
 
 // Unwritable returns a refusal if a resolved path is one of those that no file rule lets an agent change.
 func (v *View) Unwritable(name string) error {
-	_, protections := v.places()
+	files, protections := v.places()
+	if v.Shared != nil { // the policy knows the config only by its name in the shared workspace
+		protections = files
+	}
 	return protections.At(name).Refusal(config.Write, name)
 }
 
