@@ -66,43 +66,45 @@ func DecodeFile[T any](path string, out *T) error {
 
 // read parses the file. It returns nil if there is nothing to decode.
 func (d *decoder) read() *yaml.Node {
-	f, err := os.Open(d.file)
+	root, line, err := parseFile(d.file)
 	if err != nil {
-		return d.unreadable(0, errors.Unwrap(err).Error())
+		d.problems = append(d.problems, Problem{Position{d.file, line}, err.Error()})
+	}
+	return root
+}
+
+// parseFile returns a file's one document, or what is wrong and on which line.
+func parseFile(path string) (root *yaml.Node, line int, err error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, 0, errors.Unwrap(err)
 	}
 	defer f.Close()
 	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
 	if err != nil {
-		return d.unreadable(0, err.Error())
+		return nil, 0, err
 	} else if len(data) > maxFileSize {
-		return d.unreadable(0, "the file is over 4 MiB")
+		return nil, 0, errors.New("the file is over 4 MiB")
 	}
-	var root *yaml.Node
 	for stream := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var doc yaml.Node
 		err := stream.Decode(&doc)
 		switch syntax, ok := errors.AsType[*yaml.LoadError](err); {
 		case errors.Is(err, io.EOF) && root == nil:
-			return d.unreadable(0, "the file is empty")
+			return nil, 0, errors.New("the file is empty")
 		case errors.Is(err, io.EOF):
-			return root
+			return root, 0, nil
 		case ok:
-			return d.unreadable(syntax.Mark.Line, "not valid YAML: "+syntax.Message)
+			return nil, syntax.Mark.Line, errors.New("not valid YAML: " + syntax.Message)
 		case err != nil:
-			return d.unreadable(0, "not valid YAML: "+err.Error())
+			return nil, 0, fmt.Errorf("not valid YAML: %w", err)
 		case len(doc.Content) == 0 || isNull(doc.Content[0]):
 		case root != nil:
-			return d.unreadable(doc.Content[0].Line, "a second YAML document starts here; keep one in each file")
+			return nil, doc.Content[0].Line, errors.New("a second YAML document starts here; keep one in each file")
 		default:
 			root = doc.Content[0]
 		}
 	}
-}
-
-// unreadable notes why the file cannot be parsed, and returns what read does then.
-func (d *decoder) unreadable(line int, message string) (nothing *yaml.Node) {
-	d.problems = append(d.problems, Problem{Position{d.file, line}, message})
-	return nothing
 }
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }
