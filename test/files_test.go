@@ -306,6 +306,12 @@ for c in uname ./uname printenv; do writ call exec "{\"command\":\"$c\"}"; done`
 	p.Write("writ.yaml", strings.Replace(p.Read("writ.yaml"), "uname, printenv", `"*"`, 1))
 	p.Run("apply")
 	testbed.Match(t, p.Shell("a", `writ call exec '{"command":"uname"}'`).Stdout, `^impostor`) // as a virtual environment's programs do
+	p.Write("writ.yaml", strings.Replace(p.Read("writ.yaml"), `"*"`, `{command: "*", mode: ask}`, 1)+"\napprovals: {hold: 0s}")
+	p.Run("apply")
+	a := p.Agent(p.Serve(), "a")
+	a.Call("exec", `{"command":"uname"}`)
+	p.Run("approve", testbed.Lines[gate.Request](p, "approvals")[0].ID)
+	mustContain(t, a.Call("exec", `{"command":"uname"}`), "Linux")
 }
 
 func TestCodeReachesOnlyGrantedTools(t *testing.T) {

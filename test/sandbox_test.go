@@ -251,6 +251,26 @@ agents:
 	testbed.Match(t, exit.Stdout, `^shown\n.*ENOENT.*\nfrom the granted host.*not among the server's hosts`)
 }
 
+func TestAServersPackagesAreItsCodeToo(t *testing.T) {
+	t.Parallel()
+	const config = `
+version: 1
+servers: {s: {command: [node, tools/server.js]}}
+agents:
+  a:
+    files:
+      - {operations: [write], paths: [%s], mode: deny}
+      - {operations: [read, write], paths: ["**"]}`
+	p := testbed.New(t, fmt.Sprintf(config, "tools"))
+	p.Write("tools/server.js", "")
+	p.Write("node_modules/sdk/index.js", "")
+	p.Fails(`the agent a may change .*project/node_modules`, "check")
+	p.Write("writ.yaml", fmt.Sprintf(config, "tools, node_modules"))
+	if exit := p.Try("check"); strings.Contains(exit.String(), "may change") {
+		t.Error(exit)
+	}
+}
+
 func BenchmarkRun(b *testing.B) {
 	for _, files := range []int{0, 100_000} {
 		p := testbed.Sandboxed(b, `

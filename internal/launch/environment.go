@@ -3,7 +3,6 @@ package launch
 import (
 	"context"
 	"maps"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
@@ -23,8 +22,10 @@ var noUpkeep = []gitSetting{{"gc.auto", "0"}, {"maintenance.auto", "false"}}
 // environment returns what every process gets, under what the cell itself sets.
 func (m *Machine) environment(cell Cell, s *Setup, path string) map[string]string {
 	env := map[string]string{"PATH": path, "HOME": s.Home, "USER": "agent", "LANG": "C.UTF-8", "PWD": s.Dir}
-	if home, err := os.UserHomeDir(); err == nil && strings.Contains(path, "/.cargo/bin") {
-		env["RUSTUP_HOME"] = filepath.Join(home, ".rustup")
+	for _, dir := range filepath.SplitList(path) {
+		if home, ok := strings.CutSuffix(dir, "/.cargo/bin"); ok {
+			env["RUSTUP_HOME"] = home + "/.rustup"
+		}
 	}
 	if cell.Access == policy.ReadWrite {
 		maps.Copy(env, m.gitIdentity(cell.View.Dir()))

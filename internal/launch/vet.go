@@ -10,6 +10,7 @@ import (
 	"github.com/writ/writ/internal/action"
 	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/program"
+	"github.com/writ/writ/internal/sandbox"
 	"github.com/writ/writ/internal/secret"
 	"github.com/writ/writ/internal/workspace"
 )
@@ -46,7 +47,7 @@ func (m *Machine) Vet(c *config.Config) config.Problems {
 	return r.Problems
 }
 
-// codeOf lists what decides what a program does: its file, its script and its folder.
+// codeOf lists what decides what a program does: its file, its script, their packages and its folder.
 // Its other arguments are taken for data.
 func codeOf(c *config.Config, spec program.Spec) (paths []string) {
 	argv := make([]string, len(spec.Command))
@@ -70,13 +71,33 @@ func codeOf(c *config.Config, spec program.Spec) (paths []string) {
 		if spec.Dir != "" && !filepath.IsAbs(word) {
 			word = filepath.Join(c.Abs(spec.Dir), word)
 		}
-		isScript := slices.Contains([]string{".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".pl", ".php", ".sh", ".go", ".jar"}, filepath.Ext(word))
+		isScript := slices.Contains(append([]string{".py", ".rb", ".pl", ".php", ".sh", ".go", ".jar"}, nodeScripts...), filepath.Ext(word))
 		runsIt := !scriptSeen && (slices.Contains(interpreters, name) || name == "go" || name == "uv")
 		if _, err := os.Stat(word); err == nil && filepath.IsAbs(word) && (isScript || runsIt) {
 			paths, scriptSeen = append(paths, word), true
+			if name == "node" || slices.Contains(nodeScripts, filepath.Ext(word)) {
+				paths = append(paths, nodeModules(c.Workspace, word)...)
+			}
 		}
 	}
 	return paths
+}
+
+var nodeScripts = []string{".js", ".mjs", ".cjs", ".ts"}
+
+// nodeModules lists the folders of the workspace in which Node looks for a script's packages, as far as the last that exists.
+func nodeModules(top, script string) (folders []string) {
+	needed := 0
+	for dir := filepath.Dir(script); sandbox.Within(dir, top) && dir != "/"; dir = filepath.Dir(dir) {
+		if filepath.Base(dir) == "node_modules" {
+			continue
+		}
+		folders = append(folders, filepath.Join(dir, "node_modules"))
+		if _, err := os.Stat(folders[len(folders)-1]); err == nil {
+			needed = len(folders)
+		}
+	}
+	return folders[:needed]
 }
 
 // relinkable reports whether a path leads through a link that an agent may point elsewhere.
@@ -104,4 +125,9 @@ func mayChange(v *workspace.View, host string) bool {
 	}
 	mayAddBeside := func(name string) bool { return v.Place(filepath.Dir(name)).Below(config.Write).Usual != action.Deny }
 	return v.MayWrite(actual) || v.Holds(actual) && slices.ContainsFunc(names, mayAddBeside)
+}
+
+// ServerCode lists the files and folders that [Machine.Vet] requires to be out of agents' reach.
+func ServerCode(c *config.Config, s config.Server) []string {
+	return codeOf(c, program.Spec{Command: s.Command, Dir: s.Dir})
 }

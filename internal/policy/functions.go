@@ -30,7 +30,8 @@ func argumentChecks() []cel.EnvOption {
 		return types.DefaultTypeAdapter.NativeToValue(f)
 	}
 	unary := func(name string, read func(string) (facts, error)) cel.FunctionOpt {
-		return cel.Overload(name+"_text", []*cel.Type{text}, result, cel.UnaryBinding(func(v ref.Val) ref.Val { return wrap(read(string(v.(types.String)))) }))
+		call := func(v ref.Val) ref.Val { return wrap(read(string(v.(types.String)))) }
+		return cel.Overload(name+"_text", []*cel.Type{text}, result, cel.UnaryBinding(call))
 	}
 	test := func(name string, holds func(a, b string) (bool, error)) cel.EnvOption {
 		return cel.Function(name, cel.MemberOverload(name+"_text", []*cel.Type{text, text}, cel.BoolType, cel.BinaryBinding(func(a, b ref.Val) ref.Val {
@@ -53,10 +54,7 @@ func argumentChecks() []cel.EnvOption {
 		cel.Function("path", unary("path", pathFacts)),
 		cel.Function("url", unary("url", urlFacts)),
 		cel.Function("shell", unary("shell", shellFacts)),
-		test("within", func(name, dir string) (bool, error) {
-			name, dir = cleanPath(name), cleanPath(dir)
-			return sandbox.Within(name, dir) && (dir != "/" || path.IsAbs(name)) || dir == "." && !path.IsAbs(name) && !sandbox.Within(name, ".."), nil
-		}),
+		test("within", func(name, dir string) (bool, error) { return within(cleanPath(name), cleanPath(dir)), nil }),
 		test("glob", func(name, pattern string) (bool, error) { return doublestar.Match(pattern, cleanPath(name)) }),
 	}
 }
@@ -76,6 +74,16 @@ func sqlFacts(text string, harmless ...string) (facts, error) {
 
 // cleanPath takes a backslash for a separator too, as the server that gets the path may.
 func cleanPath(text string) string { return path.Clean(strings.ReplaceAll(text, `\`, "/")) }
+
+func within(name, dir string) bool {
+	if path.IsAbs(name) != path.IsAbs(dir) {
+		return false
+	}
+	if dir == "." {
+		return !sandbox.Within(name, "..")
+	}
+	return sandbox.Within(name, dir)
+}
 
 func pathFacts(text string) (facts, error) {
 	clean := cleanPath(text)

@@ -166,8 +166,8 @@ func (b *listBuilder) add(rule *fileRule, pattern string) {
 	if rule.verdict != action.Allow {
 		rest += "/**" // what holds a folder back holds back all that is in it
 		if b.resolve != nil {
-			if real, err := b.resolve(Absolute(prefix)); err == nil && real != prefixes[0] {
-				prefixes = append(prefixes, real)
+			if actual, err := b.resolve(Absolute(prefix)); err == nil && actual != prefixes[0] {
+				prefixes = append(prefixes, actual)
 			}
 		}
 	}

@@ -18,6 +18,7 @@ var etcNames = []string{
 	"alternatives", "ld.so.*", "ld-musl-*", "localtime", "timezone", "os-release", "debian_version", "protocols", "services", "mime.types",
 	"ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates", "pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "crypto-policies",
 	"fonts", "terminfo", "inputrc", "locale.alias", "java*", "python3*", "perl", "chromium*",
+	"maven/m2.conf", "maven/logging", "R",
 }
 
 // toolchainMarks are what sets a language's installation apart from any other folder with a bin in it.

@@ -78,7 +78,7 @@ func (t *Tool) cell(run *gate.Run, view *workspace.View, d gate.Dispatch) (launc
 		View:        view,
 		Access:      run.Judge().Access(d.Decision),
 		Limits:      launch.CommandLimits(view.Grants, usual),
-		TrustedPath: slices.ContainsFunc(view.Grants, namesPrograms),
+		TrustedPath: d.Decision.Verdict != action.Allow || slices.ContainsFunc(view.Grants, namesPrograms),
 		// A home is shared only by commands of one risk. Otherwise the agent, or a command
 		// that needs no approval, could leave a .gitconfig that makes another run something else.
 		Owner: []string{run.Agent() + ".exec", string(d.Decision.Risk), run.Person(), run.Scene("tenant")},
@@ -102,7 +102,8 @@ func (t *Tool) cell(run *gate.Run, view *workspace.View, d gate.Dispatch) (launc
 	return cell, err
 }
 
-// namesPrograms reports whether an entry grants a program by name, for which a file of the agent's must not stand in.
+// namesPrograms reports whether an entry grants a program by name. A file of
+// the agent's must not stand in for that, nor for one that a person has approved.
 func namesPrograms(g config.Grants) bool {
 	return slices.ContainsFunc(g.Exec, func(e config.ExecEntry) bool { return e.Command != "*" && e.Mode != config.Deny })
 }

@@ -111,7 +111,8 @@ func textOf(resp *http.Response) (string, error) {
 	kind, parameters, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
 	isHTML := strings.Contains(kind, "html")
 	// Without a label or a byte order mark, the library would guess Windows-1252 from the first kilobyte alone.
-	if encoding, _, certain := charset.DetermineEncoding(page, resp.Header.Get("Content-Type")); certain || parameters["charset"] == "" && isHTML && !utf8.Valid(page) {
+	encoding, _, certain := charset.DetermineEncoding(page, resp.Header.Get("Content-Type"))
+	if certain || parameters["charset"] == "" && isHTML && !utf8.Valid(page) {
 		page, err = encoding.NewDecoder().Bytes(page)
 	}
 	switch text := strings.TrimPrefix(string(page), "\uFEFF"); {
