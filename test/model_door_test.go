@@ -279,3 +279,18 @@ func TestWaysOutNeedAGrant(t *testing.T) {
 	got := fake.Requests()
 	mustContain(t, got[len(got)-1].Body, `"tools":[{"type":"function","name":"f"}]`)
 }
+
+// A small PDF can hold a hundred pages.
+func TestADocumentReservesTheModelsWholeContext(t *testing.T) {
+	t.Parallel()
+	fake := provider.Start(t, nil)
+	p, server := withModels(t, fake.URL, `{small: {models: ["*"], limits: {tokens: 100000}}, large: {models: ["*"], limits: {tokens: 2000000}}}`)
+	for path, body := range map[string]string{
+		messagesPath:  `{"model":"claude-x","max_tokens":9,"messages":[{"role":"user","content":[{"type":"document","source":{"type":"base64","media_type":"application/pdf","data":"JVBE"}}]}]}`,
+		chatPath:      `{"model":"gpt-x","messages":[{"role":"user","content":[{"type":"file","file":{"file_data":"data:application/pdf;base64,JVBE"}}]}]}`,
+		responsesPath: `{"model":"gpt-x","input":[{"role":"user","content":[{"type":"input_file","file_data":"data:application/pdf;base64,JVBE"}]}]}`,
+	} {
+		testbed.Match(t, p.Agent(server, "small").Post(path, body).String(), `^HTTP 402.*max_input`)
+		testbed.Match(t, p.Agent(server, "large").Post(path, body).String(), `^HTTP 200`)
+	}
+}

@@ -66,6 +66,7 @@ type Model struct {
 	Headers map[string]secret.Template `json:"headers,omitempty" doc:"Headers to add to each request."`
 	Price   *Price                     `json:"price,omitzero" doc:"USD per million tokens. Needed under a usd limit."`
 
+	MaxInput  int64 `json:"max_input,omitzero" doc:"The most tokens that the model can read. A call that holds a document reserves this many. The default is 1050000."`
 	MaxOutput int64 `json:"max_output,omitzero" doc:"The most tokens that the model can write. A call that sets no cap reserves this many. The default is 128000."`
 }
 

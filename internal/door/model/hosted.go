@@ -37,6 +37,8 @@ type survey struct {
 	references []string
 	// extraTokens corrects the request's size in bytes, as a bound on its tokens.
 	extraTokens int64
+	// documents says that it holds a file, such as a PDF, whose size does not bound its tokens.
+	documents bool
 	// caches says that it may write to the provider's cache, which costs more.
 	caches bool
 }
@@ -144,6 +146,9 @@ func (c *call) walk(key string, value any) {
 
 func (c *call) block(under string, block map[string]any) {
 	kind, _ := block["type"].(string)
+	if source, _ := block["source"].(map[string]any); kind == "document" && source["type"] == "url" {
+		c.survey.documents = true
+	}
 	for name, value := range block {
 		switch key := fold(name); {
 		// What the model wrote, and what it was told by a search: the provider fetches nothing from those.
@@ -157,6 +162,8 @@ func (c *call) block(under string, block map[string]any) {
 			if media, _ := block["media_type"].(string); strings.HasPrefix(media, "image/") && kind == "base64" {
 				data, _ := value.(string)
 				c.image(data)
+			} else if kind != "text" {
+				c.survey.documents = true
 			}
 		case key == "id" && under == "audio", key == "id" && under == "input" && refersOnly(kind, block):
 			c.walk("file_id", value)
@@ -179,6 +186,9 @@ func refersOnly(kind string, item map[string]any) bool {
 }
 
 func (c *call) text(key, text string) {
+	if text != "" && (key == "file_id" || key == "file_data" || key == "file_url") {
+		c.survey.documents = true
+	}
 	switch {
 	case text == "":
 	case key == "file_id", key == "container_id":

@@ -14,6 +14,7 @@ import (
 
 	"github.com/writ/writ/internal/action"
 	"github.com/writ/writ/internal/config"
+	"github.com/writ/writ/internal/door"
 	"github.com/writ/writ/internal/gate"
 	"github.com/writ/writ/internal/policy"
 	"github.com/writ/writ/internal/rawjson"
@@ -23,6 +24,8 @@ import (
 const (
 	// assumedOutput bounds a call that sets no cap, on a model whose own the config does not give.
 	assumedOutput = 128_000
+	// assumedInput bounds a call that holds a document, likewise.
+	assumedInput = 1_050_000
 	// safeOutput is the highest cap that is added to such a call. A provider refuses one above the model's own.
 	safeOutput = 16_384
 	// leastThinking is the lowest thinking budget that Anthropic accepts.
@@ -69,6 +72,8 @@ func (c *call) serve() {
 	result, err := c.gate.Pass(c.r.Context(), c.run, &gate.Call{Action: a, Meter: &c.meter, Ready: c.ready, Do: c.do})
 	switch {
 	case c.relayed:
+	case err != nil && c.survey.documents && door.Status(err) == http.StatusPaymentRequired:
+		c.refuse(c.w, c.api, fmt.Errorf("%w. A document may fill the model's context, so the call reserves all of it: the model's max_input in the config", err))
 	case err != nil:
 		c.refuse(c.w, c.api, err)
 	case c.status == 0: // the gate stood in for a door that failed
@@ -187,7 +192,9 @@ func (c *call) size() {
 	if c.meter = (gate.Meter{Priced: true}); c.free {
 		return
 	}
-	c.meter.Input = int64(len(c.body.Bytes())) + c.survey.extraTokens
+	if c.meter.Input = c.visibleInput(); c.survey.documents {
+		c.meter.Input = cmp.Or(c.model.MaxInput, assumedInput)
+	}
 	if len(c.caps) > 0 {
 		each, least := c.asked, c.leastOutput
 		if each < 0 {
@@ -203,6 +210,8 @@ func (c *call) size() {
 		c.meter.InputPrice, c.meter.OutputPrice = r.dearestInput(c.api == config.OpenAI || c.survey.caches).Shift(-6), r.output.Shift(-6)
 	}
 }
+
+func (c *call) visibleInput() int64 { return int64(len(c.body.Bytes())) + c.survey.extraTokens }
 
 func (c *call) thinking() (settings rawjson.Object, budget int64) {
 	if c.endpoint == messages {

@@ -73,7 +73,7 @@ func (c *call) usage(maxOutput int64) *action.Usage {
 		u.Input += u.CacheRead + u.CacheWrite
 	}
 	if !t.hasInput && !c.free {
-		u.Input, u.Estimated = (c.meter.Input+bytesPerToken-1)/bytesPerToken, true
+		u.Input, u.Estimated = (min(c.visibleInput(), c.meter.Input)+bytesPerToken-1)/bytesPerToken, true
 	}
 	if !t.hasOutput && len(c.caps) > 0 {
 		u.Output, u.Estimated = max(u.Output, min((t.generated+bytesPerToken-1)/bytesPerToken, cmp.Or(maxOutput, c.meter.Output))), true
