@@ -312,3 +312,32 @@ agents:
 	testbed.Match(t, spawn(other, "echo fourth"), "limits.children")
 	p.Run("audit", "verify")
 }
+
+func TestAChildsProposalsStayWithinItsParent(t *testing.T) {
+	t.Parallel()
+	bank := testbed.NewBank(t)
+	config := fmt.Sprintf(`version: 1
+servers: {bank: {url: %q, trust: internal}}
+agents:
+  lead: {%s, autonomy: suggest, tools: ["bank_*"], spawn: [aide]}
+  aide: {%[2]s, tools: ["bank_*"]}
+limits: [{name: leads-budget, agents: [lead], tools: [bank_pay], per: run, sum: args.amount, max: 150}]
+`, bank.URL, obedient)
+	p := testbed.Sandboxed(t, config)
+	exit := p.Shell("lead", spawning("aide", `writ call bank_pay '{"amount":100}'; writ call bank_pay '{"amount":90}'; writ call bank_refund '{}'; true`))
+	proposals := testbed.Lines[api.Approval](p, "approvals")
+	if len(proposals) != 3 {
+		t.Fatal(exit)
+	}
+	p.Run("approve", proposals[0].ID)
+	if receipt := p.Run("audit", proposals[0].Run); strings.Contains(receipt, "not run") {
+		t.Errorf("a proposal that was carried out reads:\n%s", receipt)
+	}
+	p.Fails("leads-budget", "approve", proposals[1].ID)
+	p.Write("writ.yaml", config+"rules: [{name: lead-never-refunds, agents: [lead], tools: [bank_refund], effect: deny}]\n")
+	p.Run("apply")
+	p.Fails("lead-never-refunds", "approve", proposals[2].ID)
+	if calls := bank.Calls(""); len(calls) != 1 {
+		t.Errorf("the bank saw %d calls", len(calls))
+	}
+}

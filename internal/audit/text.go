@@ -146,6 +146,11 @@ func (l *Line) Subject() string {
 	}
 }
 
+// AwaitsAgent reports whether the call was approved and has not run. A proposal runs in a run of its own.
+func (l *Line) AwaitsAgent() bool {
+	return l.Outcome == "approved" && l.Verdict != action.Proposal.String()
+}
+
 // Summary says in a few words how the action ended, and who had a hand in it.
 func (l *Line) Summary() string {
 	people := strings.Join(l.DecidedBy, " and ")
@@ -162,7 +167,10 @@ func (l *Line) Summary() string {
 		}
 		return fmt.Sprintf("waiting for approval %s (%s)", l.Approval, l.Rule)
 	case "approved":
-		return fmt.Sprintf("approved by %s, and not run (%s)", people, l.Approval)
+		if l.AwaitsAgent() {
+			return fmt.Sprintf("approved by %s, and not run (%s)", people, l.Approval)
+		}
+		return fmt.Sprintf("approved by %s (%s)", people, l.Approval)
 	case "rejected":
 		return "rejected by " + people
 	case "responded":

@@ -43,14 +43,33 @@ func (g *Gate) CarryOut(ctx context.Context, id string) (action.Result, error) {
 	if err := errors.Join(rowErr, argsErr); err != nil {
 		return action.Result{}, err
 	}
+	proposers, err := g.Lineage(r, earlier.Mandate)
+	if err != nil {
+		return action.Result{}, err
+	}
 	run, err := g.acceptFor(ctx, earlier, a.Actor, mandate.Basis{Ground: mandate.Proposal, Of: a.ID}, []mandate.Permit{{Tool: a.Tool, Input: a.Input}})
 	if err != nil {
 		return action.Result{}, err
 	}
+	run = run.standingIn(proposers)
 	p := g.newPassage(run, g.Tools.Prepare(run, a.Tool, args))
 	p.approval, p.holdUntil = a, a.Created // nobody waits here for a second round of approval
 	result, err := p.pass(ctx)
 	return result, cmp.Or(err, g.conclude(ctx, run, err == nil && result.Outcome == action.OK))
+}
+
+// standingIn returns a handle on a proposal's run that is judged as, and charged to, the run that made
+// the proposal and its ancestors. Otherwise proposals would be a way round their rules and limits.
+func (r *Run) standingIn(proposers []policy.Standing) *Run {
+	own := r.Terms()
+	in := &Run{Mandate: r.Mandate, gate: r.gate, token: r.token, ctx: r.ctx, cancel: r.cancel, refusals: r.refusals}
+	in.labels.Store(r.labels.Load())
+	for _, proposer := range proposers {
+		terms := proposer.Mandate.Terms()
+		terms.Basis, terms.Only, terms.Expires = own.Basis, own.Only, own.Expires
+		in.lineage = append(in.lineage, policy.Standing{Mandate: mandate.New(terms), Policy: r.lineage[0].Policy})
+	}
+	return in
 }
 
 // An Undoing is one compensation, and what came of it.
