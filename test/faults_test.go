@@ -63,6 +63,8 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 
 	ctx, calm := context.WithCancel(t.Context())
 	var everyone sync.WaitGroup
+	defer everyone.Wait()
+	defer calm()
 	for agent := range uint64(9) {
 		everyone.Go(func() { s.work(ctx, rand.New(rand.NewPCG(*faultSeed, agent))) })
 	}

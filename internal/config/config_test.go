@@ -57,10 +57,11 @@ func TestBadFilesNameTheCause(t *testing.T) {
 		bomb += fmt.Sprintf(", a%d: &a%[1]d [*a%d, *a%[2]d]", i+1, i)
 	}
 	for text, want := range map[string]string{
-		"":                             "is empty",
-		"version: 1\nversion: 1":       `:2: "version" is given twice`,
-		"version: 1\nagents:\n\ta: {}": ":3: not valid YAML",
-		"version: 1\n---\nrules: []":   "second YAML document",
+		"":                                       "is empty",
+		"version: 1\nversion: 1":                 `:2: "version" is given twice`,
+		"version: 1\nagents:\n\ta: {}":           ":3: not valid YAML: line 3 is indented with a tab",
+		"version: 1\nagents:\u00a0{}\nrules: []": "line 2 has a no-break",
+		"version: 1\n---\nrules: []":             "second YAML document",
 		"version: 1\nrules:\n- name: r\n  effect: deny\n  when: !has(args.x) && true": "quotes",
 		bomb + "}}}": "expands too far",
 	} {

@@ -3,10 +3,7 @@ package config
 import (
 	"bytes"
 	"encoding"
-	"errors"
 	"fmt"
-	"io"
-	"os"
 	"reflect"
 	"slices"
 	"strconv"
@@ -18,10 +15,8 @@ import (
 	"github.com/writ/writ/internal/rawjson"
 )
 
-const (
-	maxFileSize = 4 << 20
-	maxValues   = 1 << 20 // after aliases are followed, which can multiply a small file
-)
+// maxValues counts after aliases are followed, which can multiply a small file.
+const maxValues = 1 << 20
 
 // An Enum is a type with a fixed set of names.
 type Enum interface{ Values() []string }
@@ -71,40 +66,6 @@ func (d *decoder) read() *yaml.Node {
 		d.problems = append(d.problems, Problem{Position{d.file, line}, err.Error()})
 	}
 	return root
-}
-
-// parseFile returns a file's one document, or what is wrong and on which line.
-func parseFile(path string) (root *yaml.Node, line int, err error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, 0, errors.Unwrap(err)
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
-	if err != nil {
-		return nil, 0, err
-	} else if len(data) > maxFileSize {
-		return nil, 0, errors.New("the file is over 4 MiB")
-	}
-	for stream := yaml.NewDecoder(bytes.NewReader(data)); ; {
-		var doc yaml.Node
-		err := stream.Decode(&doc)
-		switch syntax, ok := errors.AsType[*yaml.LoadError](err); {
-		case errors.Is(err, io.EOF) && root == nil:
-			return nil, 0, errors.New("the file is empty")
-		case errors.Is(err, io.EOF):
-			return root, 0, nil
-		case ok:
-			return nil, syntax.Mark.Line, errors.New("not valid YAML: " + syntax.Message)
-		case err != nil:
-			return nil, 0, fmt.Errorf("not valid YAML: %w", err)
-		case len(doc.Content) == 0 || isNull(doc.Content[0]):
-		case root != nil:
-			return nil, doc.Content[0].Line, errors.New("a second YAML document starts here; keep one in each file")
-		default:
-			root = doc.Content[0]
-		}
-	}
 }
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }

@@ -104,7 +104,7 @@ func sweep[T any](ctx context.Context, s *store.Store, find func(store.Reader) (
 		}
 		err := s.Write(ctx, func(tx *store.Tx) error {
 			due, err := find(tx.Reader)
-			if err != nil {
+			if err != nil || len(due) == 0 { // another node may have been first
 				return err
 			}
 			return handle(tx, due)
