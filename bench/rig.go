@@ -27,7 +27,7 @@ func newRig(o options) (r *rig, err error) {
 		return r, err
 	}
 	r.writ = filepath.Join(r.dir, "bin", "writ")
-	build := exec.Command("go", "build", "-o", r.writ, ".")
+	build := exec.Command("go", "build", "-trimpath", "-o", r.writ, ".")
 	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
 	if err := build.Run(); err != nil {
 		return r, fmt.Errorf("building writ: %w; run this from the repository's root", err)

@@ -2,9 +2,12 @@
 package test
 
 import (
+	"flag"
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
+	"strconv"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -12,7 +15,11 @@ import (
 	"github.com/writ/writ/internal/testbed"
 )
 
-func TestMain(m *testing.M) { testbed.Main(m) }
+func TestMain(m *testing.M) {
+	// Many tests spend their time waiting for a lease or a hold. The command line can still say otherwise.
+	_ = flag.Set("test.parallel", strconv.Itoa(min(2*runtime.NumCPU(), 16)))
+	testbed.Main(m)
+}
 
 // TestScripts runs each story in testdata. The project is $WORK; its home and state lie outside it.
 func TestScripts(t *testing.T) {

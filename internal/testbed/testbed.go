@@ -58,6 +58,7 @@ func Main(m *testing.M) {
 }
 
 // Build compiles a main package, once, and returns the program's path. All programs share one folder.
+// The flags are those of the examples and the release, so that all share one build cache.
 func Build(t testing.TB, pkg, name string) string {
 	t.Helper()
 	once, _ := builds.LoadOrStore(name, sync.OnceValues(func() (string, error) {
@@ -65,7 +66,7 @@ func Build(t testing.TB, pkg, name string) string {
 		if err != nil {
 			return "", err
 		}
-		cmd := exec.Command("go", "build", "-o", filepath.Join(dir, name), pkg)
+		cmd := exec.Command("go", "build", "-trimpath", "-o", filepath.Join(dir, name), pkg)
 		cmd.Dir, cmd.Env = Root(), append(os.Environ(), "CGO_ENABLED=0")
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return "", fmt.Errorf("building %s: %w\n%s", pkg, err, out)

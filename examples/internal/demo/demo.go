@@ -16,7 +16,7 @@ func Build(packages ...string) error {
 		return err
 	}
 	fmt.Fprintln(os.Stderr, "building writ and the example's programs into ./bin")
-	if err := Run("go", append([]string{"build", "-o", bin + "/", "."}, packages...)...); err != nil {
+	if err := Run("go", append([]string{"build", "-trimpath", "-o", bin + "/", "."}, packages...)...); err != nil {
 		return err
 	}
 	return os.Setenv("PATH", bin+string(os.PathListSeparator)+os.Getenv("PATH"))
