@@ -56,6 +56,14 @@ func (r *rig) features() {
 		note("`exec` of `true`", tool("exec", `{"command":"true"}`))
 		note("`exec`, 100 KiB of output", tool("exec", `{"command":"head -n 100000 big.txt"}`))
 		note("`code_run`, a loop of 100,000", tool("code_run", fmt.Sprintf(`{"code":"let n = 0; for (let i = 0; i < %d; i++) n += i; n"}`, 100_000*scale)))
+		task := text[:len(text)/20]
+		note("`web_fetch`, 100 KiB", tool("web_fetch", fmt.Sprintf(`{"url":"%s/text?bytes=%d"}`, r.upstream, len(text))))
+		note("`spawn`, 5 KiB in and out", tool("spawn", `{"agent":"parrot","input":"`+task+`"}`))
+		note("A workflow of three steps, 5 KiB", p.timedRun("run", "chain", "--input", task))
+		note("`context_publish`, 5 KiB", tool("context_publish", `{"topic":"news","text":"`+task+`"}`))
+		note("`context_read`, six of those", tool("context_read", `{"topic":"news","after":0}`))
+		p.write("writ.test.yaml", "tests:\n"+strings.Repeat("  - {agent: caller, tool: up_echo, arguments: {message: m}, expect: allow}\n", 100*scale))
+		note("`writ test`, 100 tests", p.timedRun("test"))
 		for i := range 10_000 * scale {
 			p.write(fmt.Sprintf("src/%d/%d.txt", i/100, i%100), "text\n")
 		}

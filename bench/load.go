@@ -6,12 +6,16 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/writ/writ/internal/rawjson"
+	"github.com/writ/writ/internal/store"
 )
 
 // A target is a gateway under load. Its connections take its tokens in turn.
@@ -180,10 +184,11 @@ func (r *rig) compare(loads []load, targets ...*target) {
 var smallCall = load{name: "Tool call, 200 B", kind: "tool", size: 200, conns: 64}
 
 func (r *rig) calls() {
-	writ := r.newProject(98, 100).serve("writ")
-	idle := writ.memory("VmRSS")
+	project := r.newProject(98, 100)
+	writ := project.serve("writ")
+	idle := writ.memory("VmRSS") + ", of which " + writ.memory("RssFile") + " are pages of the binary,"
 	writ.measure(smallCall, r.round)
-	busy := writ.memory("VmHWM")
+	busy, disk := writ.memory("VmHWM"), project.bytesPerCall()
 	targets := append([]*target{r.bareProxy(), writ}, r.peers...)
 	if r.database != "" {
 		p := r.newProject(98, 100)
@@ -200,6 +205,12 @@ func (r *rig) calls() {
 		{"Tool call, one connection, p50", "tool", 200, 1, ""},
 	}, targets...)
 	fmt.Printf("\nMemory: %s idle, at most %s at 64 connections and 200 B, and %s in all.\n", idle, busy, writ.memory("VmHWM"))
+	fmt.Printf("Disk: %d bytes for each such call.\n", disk)
+}
+
+func (p *project) bytesPerCall() int64 {
+	events := must(strconv.ParseInt(string(must(rawjson.Parse(p.run("audit", "verify", "--json"))).Get("events")), 10, 64))
+	return must(os.Stat(filepath.Join(p.state, store.SQLiteFile))).Size() / (events / 2)
 }
 
 func (r *rig) soakTest() {

@@ -91,10 +91,17 @@ agents:
     tools: [code_run]
     files: [{operations: [read, write], paths: ["/**/.env"], mode: deny}, {operations: [read, write], paths: ["/workspace/**"]}]
     exec: ["true", "head *"]
+    hosts: ["%[3]s"]
+    spawn: [parrot]
+    publish: [news]
+    subscribe: [news]
+  parrot: {command: [printenv, WRIT_INPUT]}
+workflows:
+  chain: {steps: [{name: one, agent: parrot}, {name: two, agent: parrot}, {name: three, agent: parrot}]}
 rules:
   - {name: no-drop, tools: [up_echo], when: 'args.message.startsWith("DROP")', effect: deny}
   - {name: no-force, tools: [up_echo], when: has(args.force), effect: ask}
-`, r.upstream, tools)
+`, r.upstream, tools, strings.TrimPrefix(r.upstream, "http://"))
 	for i := range rules - 2 {
 		config += fmt.Sprintf("  - {name: r%d, tools: [up_t%d], when: 'args.message == \"m%[1]d\"', effect: deny}\n", i, i%tools)
 	}

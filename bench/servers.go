@@ -44,6 +44,9 @@ func echo(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body)
 	request, err := rawjson.Parse(body)
 	switch {
+	case r.URL.Path == "/text":
+		size, _ := strconv.Atoi(r.URL.Query().Get("bytes"))
+		fmt.Fprint(w, strings.Repeat("text ", size/5))
 	case err != nil:
 		w.WriteHeader(http.StatusMethodNotAllowed)
 	case strings.HasSuffix(r.URL.Path, "/chat/completions"):

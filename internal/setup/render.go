@@ -121,11 +121,7 @@ func (d *Draft) renderAgent(p *page) {
 		p.line("      - {operations: [write], paths: %s, mode: deny}  # what servers run", list(programs))
 	}
 	p.line(`      - {operations: [read, write], paths: ["/workspace/**"]}`)
-	p.line("    exec:  # commands run in the sandbox, which has no network")
-	for _, command := range []string{"ls *", "cat *", "head *", "tail *", "wc *", "grep *", "rg *", "pwd", "git status *", "git diff *", "git log *"} {
-		p.line("      - %s", strconv.Quote(command))
-	}
-	p.line(`      - {command: "*", mode: ask}`)
+	p.line(`    exec: ["*"]  # any command: the sandbox, which has no network, is the boundary`)
 	p.line("    limits: {time: 8h, tokens: 20000000}  # give the models a price to limit usd")
 }
 
