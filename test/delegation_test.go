@@ -33,6 +33,7 @@ func receiptOf(p *testbed.Project, run string) audit.Receipt {
 
 func TestAChildIsWithinItsParent(t *testing.T) {
 	t.Parallel()
+	testbed.Need(t, "curl")
 	bank := testbed.NewBank(t)
 	p := testbed.Sandboxed(t, fmt.Sprintf(`version: 1
 servers: {bank: {url: %q, trust: read-only}}

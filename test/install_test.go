@@ -12,6 +12,7 @@ import (
 
 func TestAReleaseArchiveRunsTheMainJobOutsideTheCheckout(t *testing.T) {
 	t.Parallel()
+	testbed.Need(t, "sha256sum")
 	p := testbed.Sandboxed(t, "version: 1\nagents: {a: {command: [writ, call, exec, '{\"command\":\"echo hello\"}'], exec: ['echo *']}}\n")
 	dist, name := t.TempDir(), "writ_v9.9.9_"+runtime.GOOS+"_"+runtime.GOARCH
 	run := func(dir string, command ...string) string {

@@ -75,6 +75,7 @@ func TestPromiseTheAgentNeverHoldsASecret(t *testing.T) {
 
 func TestAHostedAgentWorksHereAndReachesOutThroughTheNode(t *testing.T) {
 	t.Parallel()
+	testbed.Need(t, "curl")
 	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "the page") }))
 	defer site.Close()
 	host := strings.TrimPrefix(site.URL, "http://")
@@ -145,6 +146,7 @@ func TestARunWhoseHostFallsSilentIsLost(t *testing.T) {
 
 func TestAHostedAgentNeverWorksOnTheNodesFiles(t *testing.T) {
 	t.Parallel()
+	testbed.Need(t, "curl")
 	o := sandboxedOffice(t, `    exec: ["cat *"]
     spawn: [coder, plain]
   plain: {command: [echo, from the child]}

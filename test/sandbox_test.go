@@ -228,6 +228,7 @@ agents:
 
 func TestAServerThatAnAgentMayChangeNeedsASandbox(t *testing.T) {
 	t.Parallel()
+	testbed.Need(t, "curl")
 	modules, _ := filepath.EvalSymlinks(filepath.Join(testbed.NodeClients(t), "node_modules"))
 	const config = `
 version: 1

@@ -49,6 +49,7 @@ func npmRegistry(private bool) http.HandlerFunc {
 
 func TestNpmInstallsThroughTheWebDoor(t *testing.T) {
 	t.Parallel()
+	testbed.Need(t, "curl")
 	testbed.NodeClients(t)
 	open, private, other := serveWeb(t, npmRegistry(false)), serveWeb(t, npmRegistry(true)), unasked(t).URL
 	p := testbed.Sandboxed(t, fmt.Sprintf(`
@@ -113,6 +114,8 @@ agents:
 
 func TestGitGetsItsCredentialFromTheDoor(t *testing.T) {
 	t.Parallel()
+	testbed.Need(t, "git")
+	testbed.Need(t, "curl")
 	origin := testbed.New(t, "version: 1")
 	goModule(origin)
 	git, _ := exec.LookPath("git")

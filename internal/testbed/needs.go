@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"os/exec"
 	"strings"
 	"testing"
 )
@@ -10,5 +11,13 @@ func NeedSandbox(t testing.TB) {
 	t.Helper()
 	if doctor := New(t, "version: 1\n").Try("doctor"); strings.Contains(doctor.String(), "--sandbox none") {
 		Skip(t, "needs a sandbox: %v", doctor)
+	}
+}
+
+// Need skips a test unless a program is on the PATH.
+func Need(t testing.TB, program string) {
+	t.Helper()
+	if _, err := exec.LookPath(program); err != nil {
+		Skip(t, "needs %s", program)
 	}
 }

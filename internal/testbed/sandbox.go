@@ -33,6 +33,7 @@ func (p *Project) Read(name string) string {
 // Git runs git in the project's folder, which must succeed.
 func (p *Project) Git(args ...string) string {
 	p.T.Helper()
+	Need(p.T, "git")
 	cmd := exec.Command("git", args...)
 	cmd.Dir, cmd.Env = p.Dir, []string{"PATH=" + os.Getenv("PATH"), "HOME=" + p.Home}
 	out, err := cmd.CombinedOutput()
