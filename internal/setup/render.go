@@ -113,7 +113,14 @@ func (d *Draft) renderAgent(p *page) {
 		p.line("    tools: %s", list(tools))
 	}
 	p.line("    files:  # the first match decides")
-	p.line("      - {operations: [read, write], paths: %s, mode: deny}", list(append([]string{"**/.env", "**/.env.*"}, d.inWorkspace(d.hidden)...)))
+	if hidden := d.inWorkspace(d.hidden); len(hidden) > 0 {
+		p.line("      - {operations: [read, write], paths: %s, mode: deny}", list(hidden))
+	}
+	if shared := d.inWorkspace(d.shared); len(shared) > 0 {
+		p.line("      - {operations: [write], paths: %s, mode: deny}  # your client runs what it names", list(shared))
+	}
+	p.line("      - {operations: [read, write], paths: %s}", list(envTemplates))
+	p.line("      - {operations: [read, write], paths: %s, mode: deny}", list(envFiles))
 	if programs := d.inWorkspace(d.codeFolders()); len(programs) > 0 {
 		if programs[0] == "/workspace/**" {
 			d.note("a server's program is at the top of this folder, so %s may write nothing here; give the server a folder of its own, and deny only that", Agent)
@@ -124,6 +131,12 @@ func (d *Draft) renderAgent(p *page) {
 	p.line(`    exec: ["*"]  # any command: the sandbox, which has no network, is the boundary`)
 	p.line("    limits: {time: 8h, tokens: 20000000}  # give the models a price to limit usd")
 }
+
+var (
+	envFiles = []string{"**/.env", "**/.env.*"}
+	// envTemplates are named like envFiles, but are committed and hold no secrets.
+	envTemplates = []string{"**/.env.example", "**/.env.sample", "**/.env.template"}
+)
 
 // codeFolders lists the folders from which servers load what they run.
 func (d *Draft) codeFolders() (folders []string) {

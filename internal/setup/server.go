@@ -22,7 +22,7 @@ func (d *Draft) Import(path string) error {
 		return err
 	}
 	path = config.RealPath(path)
-	d.member, d.project, d.hidden = member, filepath.Dir(path), append(d.hidden, path)
+	d.member, d.project = member, filepath.Dir(path)
 	if folder := filepath.Base(d.project); folder == ".cursor" || folder == ".vscode" {
 		d.project = filepath.Dir(d.project)
 	}
@@ -42,6 +42,12 @@ func (d *Draft) Import(path string) error {
 				return fmt.Errorf("%s: %q: %w", path, given, err)
 			}
 		}
+	}
+	// To hide a file that git tracks would break git in the sandbox, and its history shows it anyway.
+	if len(d.secrets) == 0 && len(d.Servers()) == len(entries) && d.gitFiles("--cached", ":(literal)"+path) != "" {
+		d.shared = append(d.shared, path)
+	} else {
+		d.hidden = append(d.hidden, path)
 	}
 	return nil
 }

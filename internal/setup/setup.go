@@ -40,9 +40,9 @@ type Draft struct {
 	secrets map[string]string
 	// passed holds each variable that servers need, as the client refers to it.
 	passed map[string]string
-	// hidden files may hold secrets.
-	hidden      []string
-	suggestions map[string][]suggestion
+	// hidden files may hold secrets. shared ones do not, and are only kept from being changed.
+	hidden, shared []string
+	suggestions    map[string][]suggestion
 }
 
 // New starts the draft of the config at path, with a model for each provider whose key is set.
@@ -167,6 +167,7 @@ func (d *Draft) Write() error {
 		return err
 	}
 	_, err = file.WriteString(d.render())
+	d.noteGit()
 	if n := len(d.secrets); n > 0 {
 		d.note("secrets that were written inline are now in owner-only files in %s/secrets; the original file still holds them", d.stateDir)
 	}
