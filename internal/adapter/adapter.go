@@ -53,7 +53,7 @@ func claude(a launch.Agent, s *launch.Setup) error {
 	hook := func(command, more string) string {
 		return `[{"matcher":".*","hooks":[{"type":"command","command":` + quote(command) + `,"timeout":` + patience + more + `}]}]`
 	}
-	settings := `{"permissions":{"allow":["mcp__writ"]},"disableAllHooks":false,"hooks":{"PreToolUse":` + hook(asking(s), `,"onFailure":"block"`) +
+	settings := `{"permissions":{"allow":["mcp__writ"]},"disableAllHooks":false,"hooks":{"PreToolUse":` + hook(asking(s), `,"onFailure":"block","statusMessage":`+quote(waiting)) +
 		`,"PostToolUse":` + hook(reporting(s), "") + `,"PostToolUseFailure":` + hook(reporting(s), "") + `}}`
 	s.Argv = slices.Insert(s.Argv, 1, "--mcp-config="+servers, "--strict-mcp-config", "--settings="+settings)
 	if a.Input != "" {
@@ -101,3 +101,6 @@ func codex(a launch.Agent, s *launch.Setup) error {
 	}
 	return nil
 }
+
+// waiting is what Claude Code shows while the hook runs. Nothing else on its screen says that a call is held.
+const waiting = "asking writ; if this lasts, see `writ approvals`"
