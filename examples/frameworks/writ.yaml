@@ -2,6 +2,9 @@
 # OPENAI_API_KEY=… writ run langchain --input 'Add 2 and 3, then add 2000 and 3.'
 version: 1
 
+roles:
+  services: [dana@example.com]   # the owner of the service's key
+
 models:
   "gpt-*": {api: openai, url: "${OPENAI_URL:-https://api.openai.com/v1}", key: "${OPENAI_API_KEY}"}
   "claude-*": {api: anthropic, url: "${ANTHROPIC_URL:-https://api.anthropic.com}", key: "${ANTHROPIC_API_KEY}"}
@@ -30,6 +33,11 @@ agents:
   openai-agents:
     <<: *agent
     command: [node, openai-agents.mjs]
+  service:   # service.mjs, which starts a run for each request
+    roles: [services]
+    models: ["gpt-*"]
+    tools: [demo_get-sum, demo_echo]
+    limits: {time: 10m, tokens: 500000}
 
 rules:
   - name: small-sums
