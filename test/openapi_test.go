@@ -147,6 +147,7 @@ limits: [{name: daily, tools: [up_pay], per: agent, window: day, sum: args.amoun
 	d.try("POST /v1/actions", `{"tool":"nothing"}`)
 
 	clerk.Call("file_write", `{"path":"a.txt","content":"x"}`)
+	first(d.call(get+"/blame", "", "path", "a.txt"), "allowed_by")
 	clerk.Call("up_pay", `{"amount":9}`)
 	request := first(d.call(get+"/approvals", "", "state", "waiting", "limit", "1"), "id")
 	d.call(get+"/approvals/{id}", "", "id", request)

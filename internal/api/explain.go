@@ -50,8 +50,24 @@ var Explain = define("POST /explain", Member, "Show each layer's verdict on a ca
 		}
 		actor = identity.Actor{Name: q.As, Method: identity.Asserted, Tenant: c.actor.Tenant}
 	}
-	return c.explain(c.bench, actor, q)
+	e, err := c.explain(c.bench, actor, q)
+	if typo := unknownTool(c.bench.Policy, q.Tool); typo != "" && c.has(Inspector) {
+		e.Detail = typo
+	}
+	return e, err
 })
+
+// unknownTool says so if a name is neither a tool's nor a model's.
+func unknownTool(p *policy.Policy, name string) string {
+	if _, _, isModel := p.Model(name); isModel || p.Tool(name) != nil {
+		return ""
+	}
+	var names []string
+	for _, tool := range p.Tools() {
+		names = append(names, tool.Name)
+	}
+	return config.Unknown("tool", name, names)
+}
 
 func (s *Service) explain(b policy.Bench, actor identity.Actor, q Question) (Explanation, error) {
 	now, p := time.Now(), b.Policy

@@ -53,7 +53,8 @@ var CreateKey = define("POST /keys", Operator, "Make a service key, which starts
 	case key.State() != "live":
 		return NewKey{}, fmt.Errorf("%w: the key would have expired already", ErrInvalid)
 	case !p.MayStart(key.Actor(), r.Agent):
-		return NewKey{}, fmt.Errorf("%w: %s may not start %s; list them by name in one of its roles, since a key carries no groups", gate.ErrConflict, r.Owner, r.Agent)
+		return NewKey{}, fmt.Errorf("%w: %s may not start %s; list them by name in one of its roles, since a key carries no groups. "+
+			"For example, add `roles: {services: [%[2]q]}` to the config, and `roles: [services]` to the agent", gate.ErrConflict, r.Owner, r.Agent)
 	}
 	token, err := c.Accounts.CreateKey(c, c.actor, &key)
 	if err != nil {

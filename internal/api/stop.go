@@ -36,6 +36,9 @@ func (c *call) target(t gate.Target) (gate.Target, error) {
 	}
 	if t.Run != "" {
 		run, err := c.run(t.Run, Admin)
+		if p := c.bench.Policy; err != nil && p != nil && c.has(Operator) && slices.Contains(p.Config.AgentNames(), t.Run) {
+			err = fmt.Errorf("%w: %s is an agent, not a run; `writ stop --agent %[2]s` stops all its runs", ErrInvalid, t.Run)
+		}
 		return gate.Target{Run: run.ID()}, err
 	}
 	if !c.has(Operator) {

@@ -76,6 +76,8 @@ type Tested struct {
 	Results []TestResult `json:"results"`
 	// Unreached names the rules that matched in no test.
 	Unreached []string `json:"unreached"`
+	// Assumed names the servers whose tools are not known yet, so that any name and arguments were taken.
+	Assumed []string `json:"assumed,omitzero"`
 }
 
 // Test judges each test's call under a config, with the file's autonomy. It starts and calls no server.
@@ -87,22 +89,24 @@ var Test = define("POST /policy/test", Operator, "Run policy tests against a con
 	if errs, _ := policy.New(src).Check(); len(errs) > 0 {
 		return tested, errs.Err()
 	}
+	tested.Assumed = slices.DeleteFunc(policy.New(src).Unreached(), func(server string) bool {
+		return !slices.ContainsFunc(s.Tests, func(t TestCase) bool { return strings.HasPrefix(t.Tool, server+"_") })
+	})
 	bench := policy.Bench{Policy: assumeTools(src, s.Tests)}
 	for _, rule := range s.Config.Rules {
 		tested.Unreached = append(tested.Unreached, rule.Name)
 	}
 	for _, t := range s.Tests {
 		e, err := c.explain(bench, t.actor(identity.Actor{Name: "admin", Method: identity.OS}), Question{Agent: t.Agent, Tool: t.Tool, Arguments: t.Arguments, Scene: t.Scene, Labels: t.Labels})
-		_, _, isModel := bench.Policy.Model(t.Tool)
+		typo := unknownTool(bench.Policy, t.Tool)
 		switch {
 		case err != nil:
 			tested.Results = append(tested.Results, result(t.title(), false, "%v", err))
-		case bench.Policy.Tool(t.Tool) == nil && !isModel: // a typo would pass as a refusal
-			var names []string
-			for _, tool := range bench.Policy.Tools() {
-				names = append(names, tool.Name)
-			}
-			tested.Results = append(tested.Results, result(t.title(), false, "%s", config.Unknown("tool", t.Tool, names)))
+		case typo != "": // a typo would pass as a refusal
+			tested.Results = append(tested.Results, result(t.title(), false, "%s", typo))
+		case e.Rule == policy.BySchema && t.Expect == action.Deny && t.Rule == "": // so would a wrong argument
+			tested.Results = append(tested.Results, result(t.title(), false,
+				"it is refused before any rule is tried: %s. Correct the arguments, or add `rule: schema` if that is the test", e.Detail))
 		case e.Verdict == t.Expect && (t.Rule == "" || t.Rule == e.Rule):
 			tested.Results = append(tested.Results, result(t.title(), true, "%s (%s)", e.Verdict, e.Rule))
 		default:

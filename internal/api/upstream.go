@@ -1,10 +1,12 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/writ/writ/internal/action"
@@ -77,10 +79,12 @@ func checkCatalogue(registry Registry, live *policy.Policy, s Server) []TestResu
 	}
 	return []TestResult{
 		result("reachable", s.Error == "", "%s%s", s.Live, s.Error),
-		result("catalogue", len(pending) == 0, "tools that differ from those accepted: %v", pending),
-		result("read-only: hints", len(contradicted) == 0, "tools classed as reads that the server calls destructive: %v", contradicted),
+		result("catalogue", len(pending) == 0, "tools that differ from those accepted: %s", orNone(pending)),
+		result("read-only: hints", len(contradicted) == 0, "tools classed as reads that the server calls destructive: %s", orNone(contradicted)),
 	}
 }
+
+func orNone(names []string) string { return cmp.Or(strings.Join(names, ", "), "none") }
 
 // inTrialRun starts a run for a test, and ends it after try.
 func (c *call) inTrialRun(t TestCase, try func(*gate.Run)) error {

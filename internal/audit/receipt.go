@@ -99,6 +99,11 @@ type Line struct {
 
 // ReceiptOf reads and verifies a run. A run that fails verification still has a receipt, which says so.
 func ReceiptOf(r store.Reader, key ledger.PublicKey, run string) (*Receipt, error) {
+	return receiptOf(r, key, run, func(string) bool { return true })
+}
+
+// receiptOf verifies all of a run's events, and tells of those whose action is wanted.
+func receiptOf(r store.Reader, key ledger.PublicKey, run string, wanted func(action string) bool) (*Receipt, error) {
 	b := newBuilder()
 	reading, fault := newReading(r, key)
 	if reading == nil {
@@ -107,6 +112,9 @@ func ReceiptOf(r store.Reader, key ledger.PublicKey, run string) (*Receipt, erro
 	_, err := reading.walk(run, func(e store.Entry) error {
 		if e.Seq > reading.checkpoint.Size() {
 			b.Unsigned++
+		}
+		if !wanted(e.Action) {
+			return nil
 		}
 		return b.add(e)
 	})

@@ -27,7 +27,7 @@ type app struct {
 	configPath, stateDir, database, keyFile, server, as string
 	json                                                bool
 
-	// toolsOnly is set by mcp, which a client starts without the providers' keys.
+	// toolsOnly is set by commands that call no model, and so need no provider's key.
 	toolsOnly bool
 	// node is nil until a command opens the store. Main closes it.
 	node *node.Node

@@ -18,7 +18,8 @@ func (a *app) approvalCommands() []*cobra.Command {
 	var query api.ApprovalsQuery
 	list := &cobra.Command{
 		Use: "approvals [ID]", GroupID: deciding, Args: cobra.MaximumNArgs(1),
-		Short: "List the requests and proposals that wait, or show one in full",
+		Short:   "List the requests and proposals that wait, or show one in full",
+		Example: "  writ approvals\n  writ approvals ap-1f0c",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
 				request, err := call(cmd, a, api.ShowApproval, api.ID{ID: args[0]})
@@ -47,6 +48,8 @@ func (a *app) approvalCommands() []*cobra.Command {
 	approve.Flags().BoolP("yes", "y", false, "do not ask at a terminal")
 	reject := a.decisionCommand(config.Reject, "Reject requests; the same call stays refused for that run")
 	respond := a.decisionCommand(config.Respond, "Answer a question, or answer in place of a call")
+	reject.Example = "  writ reject ap-1f0c -m 'Wrong customer.'"
+	respond.Example = "  writ respond ap-1f0c -m 'Offer a voucher instead.'"
 	_ = respond.MarkFlagRequired("message") // the flag is there
 	return []*cobra.Command{list, approve, reject, respond}
 }
@@ -142,7 +145,7 @@ func describeRequest(r api.Approval) string {
 	return fmt.Sprintf("%s  %s\n", r.ID, stateOf(r)) +
 		field("action", fmt.Sprintf("%s (%s)", r.Tool, r.Risk)) +
 		field("object", r.Object) +
-		field("count", r.Count) +
+		field("records", r.Count) +
 		field("arguments", indented(r.Arguments)) +
 		field("edited by", r.EditedBy) +
 		field("asked by", fmt.Sprintf("%s, for %s, in %s", r.Agent, r.Actor.Name, r.Run)) +

@@ -28,16 +28,17 @@ func (a *app) auditCommands() []*cobra.Command {
 		},
 	}
 	cmd.AddCommand(a.verifyCommand(),
-		textCommand(a, "key", "Print the public key that verifies checkpoints and bundles", api.PublicKey, func([]string) api.None { return api.None{} }),
-		textCommand(a, "checkpoint", "Print a signed checkpoint of the whole ledger, to keep elsewhere", api.Checkpoint, func([]string) api.None { return api.None{} }),
-		textCommand(a, "export RUN", "Print a run and its children as a bundle that verifies with only the public key", api.Export, func(args []string) api.RunID { return api.RunID{ID: args[0]} }),
+		textCommand(a, "key", "key > key.txt", "Print the public key that verifies checkpoints and bundles", api.PublicKey, func([]string) api.None { return api.None{} }),
+		textCommand(a, "checkpoint", "checkpoint -o monday.txt", "Print a signed checkpoint of the whole ledger, to keep elsewhere", api.Checkpoint, func([]string) api.None { return api.None{} }),
+		textCommand(a, "export RUN", "export r-7c1e -o run.jsonl", "Print a run and its children as a bundle that verifies with only the public key", api.Export, func(args []string) api.RunID { return api.RunID{ID: args[0]} }),
 	)
-	return []*cobra.Command{cmd, a.investigateCommand()}
+	return []*cobra.Command{cmd, a.blameCommand(), a.investigateCommand()}
 }
 
 // textCommand prints a document exactly, since it is signed.
-func textCommand[In any](a *app, use, short string, op api.Op[In, api.Text], input func(args []string) In) *cobra.Command {
+func textCommand[In any](a *app, use, example, short string, op api.Op[In, api.Text], input func(args []string) In) *cobra.Command {
 	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(strings.Count(use, " "))}
+	cmd.Example = "  writ audit " + example
 	output := cmd.Flags().StringP("output", "o", "", "write to this `file`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		doc, err := call(cmd, a, op, input(args))

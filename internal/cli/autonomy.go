@@ -19,7 +19,8 @@ func (a *app) improveCommands() []*cobra.Command {
 func (a *app) autonomyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "autonomy [AGENT]", GroupID: improving, Args: cobra.MaximumNArgs(1),
-		Short: "Show each agent's level and evidence; promote and demote",
+		Short:   "Show each agent's level and evidence; promote and demote",
+		Example: "  writ autonomy\n  writ autonomy promote payer",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			client, err := a.readyAsApplied(cmd.Context())
 			if err != nil {
@@ -42,18 +43,22 @@ func (a *app) autonomyCommand() *cobra.Command {
 			}
 			return a.printStandings(s)
 		}}
+		sub.Example = fmt.Sprintf("  writ autonomy %s payer\n  writ autonomy %[1]s payer --%s 'agreed with finance'", verb, flag)
 		sub.Flags().StringVar(&step.Reason, flag, "", usage)
 		return sub
 	}
 	var mark api.Mark
 	markCmd := &cobra.Command{
 		Use: "mark RUN accepted|not-accepted", Args: cobra.ExactArgs(2), Short: "Say whether a finished run's work was good",
+		Example: "  writ autonomy mark r-7c1e not-accepted -m 'wrong totals'",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if mark.ID, mark.Accepted = args[0], args[1] == "accepted"; !mark.Accepted && args[1] != "not-accepted" {
 				return usagef("a run is marked accepted or not-accepted")
 			}
-			_, err := call(cmd, a, api.MarkRun, mark)
-			return err
+			if _, err := call(cmd, a, api.MarkRun, mark); err != nil {
+				return err
+			}
+			return show(a, mark, func() { a.printf("%s is marked %s\n", mark.ID, args[1]) })
 		},
 	}
 	markCmd.Flags().StringVarP(&mark.Message, "message", "m", "", "why")
@@ -92,6 +97,7 @@ func (a *app) learnCommand() *cobra.Command {
 		Short: "Draft the least grants that cover an agent's recorded work",
 		Long: "Learn prints grants to paste under the agent, and those that it has and never used. It drafts exact names,\n" +
 			"and leaves what only refused calls asked for in comments. It changes nothing.",
+		Example: "  writ learn helper --since 7d",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			query.Agent = args[0]
 			if query.Since, err = parseTime("--since", since); err != nil {

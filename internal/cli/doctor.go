@@ -34,8 +34,9 @@ func found(check, well string, err error) finding {
 func (a *app) doctorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "doctor", GroupID: settingUp, Args: cobra.NoArgs,
-		Short: "Say what this machine lacks, and how to fix it",
-		Long:  "Doctor builds a real sandbox, and looks for the programs and secrets that the config names.\nIt exits with 1 if anything is missing.",
+		Short:   "Say what this machine lacks, and how to fix it",
+		Long:    "Doctor builds a real sandbox, and looks for the programs and secrets that the config names.\nIt exits with 1 if anything is missing.",
+		Example: "  writ doctor",
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			findings := examineSandbox(cmd.Context())
 			if a.remote() != "" {

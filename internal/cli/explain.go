@@ -33,6 +33,7 @@ func (a *app) explainCommands() []*cobra.Command {
 				return usagef("--label takes untrusted or private")
 			}
 		}
+		a.toolsOnly = true
 		client, err := a.readyAsApplied(cmd.Context())
 		if err != nil {
 			return err

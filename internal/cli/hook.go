@@ -21,6 +21,7 @@ func (a *app) hookCommand() *cobra.Command {
 		Long: "Hook reads the client's event on standard input, and asks the run's door with WRIT_URL and WRIT_TOKEN.\n" +
 			"As a PostToolUse or PostToolUseFailure hook, it reports how the tool ended.\n" +
 			"Any failure blocks the tool, with exit status 2.",
+		Example: "  writ hook < event.json   # writ run sets this up for claude and codex",
 	}
 	timeout := cmd.Flags().Duration("timeout", 9*time.Minute, "how long to wait; keep it below the client's own timeout, after which the tool would run")
 	own := cmd.Flags().String("own", "writ", "the `name` under which the client knows writ's MCP server")

@@ -48,8 +48,14 @@ func (a *app) investigateCommand() *cobra.Command {
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
 			for limited := limit > 0; ; {
-				if err := pages(cmd, a, api.Events, &query, &query.Paging, limit, write); err != nil || !follow || limited && limit == 0 {
+				if err := pages(cmd, a, api.Events, &query, &query.Paging, limit, write); err != nil {
 					return err
+				}
+				if !follow && out.written == 0 && !a.json && !asCSV {
+					a.notef("No event matches.")
+				}
+				if !follow || limited && limit == 0 {
+					return nil
 				}
 				select {
 				case <-ctx.Done():
@@ -95,8 +101,9 @@ func parseTime(flag, text string) (time.Time, error) {
 
 // An eventWriter prints events as they come, so that a long listing needs no memory.
 type eventWriter struct {
-	out   *bufio.Writer
-	print func(e ledger.Event, line []byte) error
+	out     *bufio.Writer
+	print   func(e ledger.Event, line []byte) error
+	written int
 }
 
 func newEventWriter(w io.Writer, asJSON, asCSV bool) *eventWriter {
@@ -105,14 +112,14 @@ func newEventWriter(w io.Writer, asJSON, asCSV bool) *eventWriter {
 	case asCSV:
 		table := csv.NewWriter(out) // which writes straight into out
 		_ = table.Write(strings.Fields("seq time type run task action actor agent door tool verdict rule reason outcome credential approval input_tokens output_tokens usd"))
-		return &eventWriter{out, func(e ledger.Event, _ []byte) error { return table.Write(csvRow(e)) }}
+		return &eventWriter{out: out, print: func(e ledger.Event, _ []byte) error { return table.Write(csvRow(e)) }}
 	case asJSON:
-		return &eventWriter{out, func(_ ledger.Event, line []byte) error {
+		return &eventWriter{out: out, print: func(_ ledger.Event, line []byte) error {
 			_, err := fmt.Fprintf(out, "%s\n", line)
 			return err
 		}}
 	}
-	return &eventWriter{out, func(e ledger.Event, _ []byte) error {
+	return &eventWriter{out: out, print: func(e ledger.Event, _ []byte) error {
 		what := strings.Join(strings.Fields(strings.Join([]string{e.Actor, e.Agent, e.Tool, cmp.Or(e.Outcome, e.Verdict)}, " ")), " ")
 		if why := strings.Trim(e.Rule+": "+cmp.Or(e.Reason, e.Note), ": "); why != "" {
 			what += " (" + why + ")"
@@ -124,6 +131,7 @@ func newEventWriter(w io.Writer, asJSON, asCSV bool) *eventWriter {
 
 // write prints lines, and moves the cursor to the last of them.
 func (w *eventWriter) write(lines []jsontext.Value, cursor *int64) error {
+	w.written += len(lines)
 	for _, line := range lines {
 		e, err := ledger.Parse(line)
 		if err == nil {

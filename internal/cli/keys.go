@@ -13,8 +13,9 @@ import (
 func (a *app) keysCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "keys", GroupID: settingUp, Args: cobra.NoArgs,
-		Short: "List, create and revoke service keys",
-		Long:  "A service key starts runs of one agent through the API, on its owner's authority, and reaches only those runs.",
+		Short:   "List, create and revoke service keys",
+		Long:    "A service key starts runs of one agent through the API, on its owner's authority, and reaches only those runs.",
+		Example: "  writ keys",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var paging api.Paging
 			keys, err := collect(cmd, a, api.Keys, &paging, &paging, 0)
@@ -28,7 +29,8 @@ func (a *app) keysCommand() *cobra.Command {
 	}
 	cmd.AddCommand(a.createKeyCommand(), &cobra.Command{
 		Use: "revoke KEY", Args: cobra.ExactArgs(1),
-		Short: "Revoke a service key, and end the runs that it started",
+		Short:   "Revoke a service key, and end the runs that it started",
+		Example: "  writ keys revoke k-7c1e",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			k, err := call(cmd, a, api.RevokeKey, api.ID{ID: args[0]})
 			if err != nil {
@@ -61,6 +63,7 @@ func (a *app) createKeyCommand() *cobra.Command {
 			}
 			request.Expires = time.Now().Add(lifetime.Time())
 		}
+		a.toolsOnly = true
 		client, err := a.ready(cmd.Context())
 		if err != nil {
 			return err

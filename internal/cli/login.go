@@ -22,7 +22,8 @@ import (
 func (a *app) accountCommands() []*cobra.Command {
 	whoami := &cobra.Command{
 		Use: "whoami", GroupID: settingUp, Args: cobra.NoArgs,
-		Short: "Say who you are to writ, and which roles you have",
+		Short:   "Say who you are to writ, and which roles you have",
+		Example: "  writ whoami --server https://writ.example.com",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			o, err := call(cmd, a, api.Whoami, api.None{})
 			if err != nil {
@@ -40,8 +41,9 @@ func (a *app) accountCommands() []*cobra.Command {
 	}
 	logout := &cobra.Command{
 		Use: "logout", GroupID: settingUp, Args: cobra.NoArgs,
-		Short: "End your sign-in at a node, and the runs that it started",
-		RunE:  func(cmd *cobra.Command, _ []string) error { return a.logout(cmd.Context()) },
+		Short:   "End your sign-in at a node, and the runs that it started",
+		Example: "  writ logout --server https://writ.example.com",
+		RunE:    func(cmd *cobra.Command, _ []string) error { return a.logout(cmd.Context()) },
 	}
 	return []*cobra.Command{a.loginCommand(), logout, whoami, a.keysCommand()}
 }

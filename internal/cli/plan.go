@@ -43,7 +43,7 @@ func (a *app) planCommand(apply bool) *cobra.Command {
 		Example: "  writ plan --no-widen   # in CI",
 	}
 	if apply {
-		cmd.Use, cmd.GroupID, cmd.Short, cmd.Example = "apply", settingUp, "Make the config the policy in force", ""
+		cmd.Use, cmd.GroupID, cmd.Short, cmd.Example = "apply", settingUp, "Make the config the policy in force", "  writ apply"
 		cmd.Long = "Apply shows the plan, and takes effect at once on every node. It can narrow a running agent, and never widens one."
 	}
 	proposal, noWiden := planFlags(cmd)

@@ -19,8 +19,9 @@ func (a *app) policyCommands() []*cobra.Command {
 	var offline bool
 	check := &cobra.Command{
 		Use: "check", GroupID: settingUp, Args: cobra.NoArgs,
-		Short: "Find everything that is wrong with the config",
-		Long:  "Check reads the config and its contracts, asks new servers for their tools, and reports every problem\nwith its file and line. It applies nothing.",
+		Short:   "Find everything that is wrong with the config",
+		Long:    "Check reads the config and its contracts, asks new servers for their tools, and reports every problem\nwith its file and line. It applies nothing.",
+		Example: "  writ check\n  writ check --offline   # in CI",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			cfg, err := a.loadConfig()
 			if err != nil {

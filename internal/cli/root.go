@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -113,5 +114,25 @@ func (a *app) root() *cobra.Command {
 	} {
 		root.AddCommand(commands()...)
 	}
+	root.SetHelpCommandGroupID(settingUp)
+	root.SetCompletionCommandGroupID(settingUp)
+	a.finish(root)
 	return root
+}
+
+// finish gives every command below parent its completions, and plain words for a wrong number of arguments.
+func (a *app) finish(parent *cobra.Command) {
+	for _, cmd := range parent.Commands() {
+		if check := cmd.Args; check != nil {
+			cmd.Args = func(cmd *cobra.Command, args []string) error {
+				err := check(cmd, args)
+				if err != nil && strings.Contains(err.Error(), "arg(s)") {
+					return usagef("the usage is `%s`, as in:\n%s", strings.TrimSuffix(cmd.UseLine(), " [flags]"), cmd.Example)
+				}
+				return err
+			}
+		}
+		a.complete(cmd)
+		a.finish(cmd)
+	}
 }

@@ -63,9 +63,10 @@ func (a *app) runCommand() *cobra.Command {
 
 func (a *app) retryCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "retry RUN", GroupID: stopping, Args: cobra.ExactArgs(1),
-		Short: "Run an ended run's agent again, under a new mandate",
-		Long:  "Retry uses the same input, command and scene, under the current policy and on your authority.\nThe agent starts from the beginning.",
+		Use: "retry RUN", GroupID: running, Args: cobra.ExactArgs(1),
+		Short:   "Run an ended run's agent again, under a new mandate",
+		Long:    "Retry uses the same input, command and scene, under the current policy and on your authority.\nThe agent starts from the beginning.",
+		Example: "  writ retry r-7c1e",
 	}
 	walls := sandboxFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

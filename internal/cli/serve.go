@@ -50,7 +50,8 @@ func (a *app) serveCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use: "serve", GroupID: running, Args: cobra.NoArgs,
-		Short: "Serve the doors to agents that run elsewhere, and the API and console to people",
+		Short:   "Serve the doors to agents that run elsewhere, and the API and console to people",
+		Example: "  writ serve\n  writ serve --listen :7400 --tls-cert cert.pem --tls-key key.pem",
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if a.remote() != "" {
 				return usagef("serve runs a node here; leave out --server")

@@ -29,7 +29,11 @@ func (a *app) runsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return printTable(a, runs, "No runs. `writ run AGENT` starts one.", "ID AGENT STATUS PERSON STARTED TASK PARENT", func(r api.Run) []string {
+			empty := "No runs. `writ run AGENT` starts one."
+			if query.Agent+query.Person+query.Parent+string(query.Status) != "" {
+				empty = "No run matches. `writ runs` lists them all."
+			}
+			return printTable(a, runs, empty, "ID AGENT STATUS PERSON STARTED TASK PARENT", func(r api.Run) []string {
 				return []string{r.ID, r.Agent, string(r.Status), r.Actor, clock(r.Started), r.Task, r.Parent}
 			})
 		},
@@ -54,6 +58,7 @@ func (a *app) stopCommand() *cobra.Command {
 		Short: "Stop a run and its children, an agent, or everything",
 		Long: "Once stop returns, no node authorises another action of those runs. It cancels their approvals, streams\n" +
 			"and processes, and lists what was already in flight. --agent and --all also block new runs until `writ resume`.",
+		Example: "  writ stop r-7c1e\n  writ stop --agent helper\n  writ stop --all",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			target.Run = strings.Join(args, "")
 			stopped, err := call(cmd, a, api.Stop, target)
@@ -65,8 +70,10 @@ func (a *app) stopCommand() *cobra.Command {
 				for _, e := range stopped.InFlight {
 					a.printf("already in flight: %s %s in %s\n", e.Tool, e.Action, e.Run)
 				}
-				if target.Run == "" {
-					a.printf("new runs are blocked until `writ resume`\n")
+				if target.All {
+					a.printf("new runs are blocked until `writ resume --all`\n")
+				} else if target.Agent != "" {
+					a.printf("new runs are blocked until `writ resume --agent %s`\n", target.Agent)
 				}
 			})
 		},
@@ -79,7 +86,8 @@ func (a *app) resumeCommand() *cobra.Command {
 	var target gate.Target
 	cmd := &cobra.Command{
 		Use: "resume --agent A | --all", GroupID: stopping, Args: cobra.NoArgs,
-		Short: "Let stopped agents start new runs; it restarts none",
+		Short:   "Let stopped agents start new runs; it restarts none",
+		Example: "  writ resume --agent helper",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if _, err := call(cmd, a, api.Resume, target); err != nil {
 				return err
@@ -88,6 +96,7 @@ func (a *app) resumeCommand() *cobra.Command {
 		},
 	}
 	targetFlags(cmd, &target)
+	cmd.MarkFlagsOneRequired("agent", "all")
 	return cmd
 }
 
@@ -136,6 +145,7 @@ func (a *app) incidentsCommand() *cobra.Command {
 	}
 	cmd := &cobra.Command{
 		Use: "incidents", GroupID: stopping, Args: cobra.NoArgs, Short: "List, open and close incidents",
+		Example: "  writ incidents --all",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			incidents, err := collect(cmd, a, api.Incidents, &query, &query.Paging, 0)
 			if err != nil {
@@ -165,6 +175,7 @@ func (a *app) incidentsCommand() *cobra.Command {
 	var closing api.Closing
 	shut := &cobra.Command{
 		Use: "close ID", Args: cobra.ExactArgs(1), Short: "Close an incident; it raises no agent's autonomy",
+		Example: "  writ incidents close i-52aa -m 'the rule now checks the address'",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			closing.ID = args[0]
 			i, err := call(cmd, a, api.CloseIncident, closing)

@@ -17,9 +17,16 @@ import (
 )
 
 func (a *app) storeCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "store", GroupID: settingUp, Short: "Back up, restore and move the store"}
-	add := func(use, short, long string, do func(ctx context.Context, own store.Options, arg string) error) {
-		cmd.AddCommand(&cobra.Command{Use: use, Short: short, Long: long, Args: cobra.ExactArgs(1), RunE: func(cmd *cobra.Command, args []string) error {
+	cmd := &cobra.Command{
+		Use: "store", GroupID: settingUp, Args: cobra.NoArgs,
+		Short:   "Back up, restore and move the store",
+		Example: "  writ store backup /backups/monday",
+		// Without this, a misspelt backup would print the help and exit 0.
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	add := func(use, example, short, long string, do func(ctx context.Context, own store.Options, arg string) error) {
+		sub := &cobra.Command{Use: use, Short: short, Long: long, Example: "  writ store " + example, Args: cobra.ExactArgs(1)}
+		sub.RunE = func(cmd *cobra.Command, args []string) error {
 			own, err := a.storeOptions()
 			if err != nil {
 				return err
@@ -27,14 +34,15 @@ func (a *app) storeCommand() *cobra.Command {
 				return usagef("store commands work on the store itself; leave out --server")
 			}
 			return do(cmd.Context(), own, args[0])
-		}})
+		}
+		cmd.AddCommand(sub)
 	}
-	add("backup FOLDER", "Copy the store and its key into a new folder, while nodes go on running",
+	add("backup FOLDER", "backup /backups/monday", "Copy the store and its key into a new folder, while nodes go on running",
 		"The backup is itself a state folder, on SQLite, and is verified. It holds the key: keep it as you keep secrets.",
 		func(ctx context.Context, own store.Options, dir string) error {
 			return a.copyStore(ctx, own, store.Options{Dir: dir}, (*store.Store).CopyTo)
 		})
-	add("restore FOLDER", "Copy a backup and its key into this store, which must be empty",
+	add("restore FOLDER", "restore /backups/monday --state /var/lib/writ", "Copy a backup and its key into this store, which must be empty",
 		"What happened after the backup is not in it: limits are as they were, and runs that were stopped since are live.\n"+
 			"So restore stops every agent. Look at `writ approvals` and `writ runs`, then `writ resume --all`.",
 		func(ctx context.Context, own store.Options, dir string) error {
@@ -50,7 +58,7 @@ func (a *app) storeCommand() *cobra.Command {
 			}
 			return err
 		})
-	add("move URL", "Move a SQLite store to an empty PostgreSQL database",
+	add("move URL", "move postgres://writ@db.example.com/writ", "Move a SQLite store to an empty PostgreSQL database",
 		"Afterwards the SQLite store refuses to open, so that the ledger cannot fork. Start nodes with --database URL.",
 		func(ctx context.Context, own store.Options, url string) error {
 			if own.Database != "" {

@@ -14,6 +14,11 @@ import (
 	"github.com/writ/writ/internal/display"
 )
 
+const sampleTests = `tests:
+  - {agent: helper, tool: file_read, arguments: {path: .env}, expect: deny}
+  - {agent: helper, tool: file_write, arguments: {path: reports/a.md, content: x}, expect: allow}
+  - {agent: helper, tool: shop_refund, arguments: {amount: 250}, expect: ask}`
+
 func (a *app) testCommand() *cobra.Command {
 	var upstream string
 	cmd := &cobra.Command{
@@ -25,6 +30,9 @@ func (a *app) testCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, files []string) error {
 			if len(files) == 0 {
 				files = []string{filepath.Join(filepath.Dir(a.configFile()), "writ.test.yaml")}
+				if !exists(files[0]) {
+					return usagef("there is no %s; write one like this:\n\n%s", files[0], sampleTests)
+				}
 			}
 			var suite api.Suite
 			var errs []error
@@ -70,6 +78,9 @@ func (a *app) printTested(t api.Tested) error {
 		for _, r := range t.Results {
 			a.printf("%-7s %s: %s\n", r.Status, display.Line(r.Name), display.Line(r.Detail))
 		}
+		if len(t.Assumed) > 0 {
+			a.printf("tool names and arguments were taken on trust for %s; after `writ apply` they are checked too\n", strings.Join(t.Assumed, ", "))
+		}
 		if len(t.Unreached) > 0 {
 			a.printf("rules that no test reaches: %s\n", strings.Join(t.Unreached, ", "))
 		}
@@ -89,6 +100,7 @@ func (a *app) evidenceCommand() *cobra.Command {
 		Short: "Write a release pack: a readable page and a verifiable bundle",
 		Long: "The pack shows tools and credentials, contracts, a replay of approvals and hooks, isolation and limit checks,\n" +
 			"one whole chain to a business receipt, and drills that really ran. What is missing is shown as missing.",
+		Example: "  writ evidence payer -o release",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			query.Agent = strings.Join(args, "")
 			release, err := call(cmd, a, api.Evidence, query)

@@ -13,7 +13,8 @@ import (
 func (a *app) toolCommands() []*cobra.Command {
 	tools := &cobra.Command{
 		Use: "tools", GroupID: settingUp, Args: cobra.NoArgs,
-		Short: "List the servers' tools, and the changes that wait to be accepted",
+		Short:   "List the servers' tools, and the changes that wait to be accepted",
+		Example: "  writ tools",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			registry, err := a.registry(cmd)
 			if err != nil {
@@ -38,6 +39,7 @@ func (a *app) toolCommands() []*cobra.Command {
 
 // registry lists the tools, and says on standard error what is amiss with them.
 func (a *app) registry(cmd *cobra.Command) (api.Registry, error) {
+	a.toolsOnly = true
 	client, err := a.readyAsApplied(cmd.Context())
 	if err != nil {
 		return api.Registry{}, err
@@ -45,7 +47,7 @@ func (a *app) registry(cmd *cobra.Command) (api.Registry, error) {
 	registry, err := api.Tools.Call(cmd.Context(), client, api.ToolsQuery{})
 	for _, s := range registry.Servers {
 		if s.Error != "" {
-			a.notef("warning: the server %s cannot be reached: %s", s.Name, s.Error)
+			a.notef("warning: the server %s cannot be reached: %s", s.Name, strings.TrimPrefix(s.Error, "the server "+s.Name+" is not available: "))
 		} else if s.Live != s.Accepted {
 			a.notef("note: the server %s was %q and is now %q; `writ test --upstream %[1]s` checks it again", s.Name, s.Accepted, s.Live)
 		}

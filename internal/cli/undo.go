@@ -19,6 +19,7 @@ func (a *app) undoCommand() *cobra.Command {
 		Short: "Run a run's compensations in reverse order, and list what needs a person",
 		Long: "Undo shows what the run and its children changed, asks at a terminal, and runs each declared compensation\n" +
 			"under a new mandate of yours, on the record. It exits 1 if a compensation fails.",
+		Example: "  writ undo r-7c1e --dry-run\n  writ undo r-7c1e",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			id := api.RunID{ID: args[0]}
 			plan, err := call(cmd, a, api.PlanUndo, id)

@@ -62,7 +62,7 @@ func (s *Store) fill(ctx context.Context, from Reader, progress func(done, total
 	if err := into.QueryRowContext(ctx, `UPDATE head SET version = version + 1 RETURNING size`).Scan(&used); err != nil {
 		return err
 	} else if used > 0 {
-		return errors.New("the other store is not empty; give a new database or folder")
+		return errors.New("the store to copy into is not empty; give a new database or folder")
 	}
 	for _, table := range tables {
 		if _, err := into.ExecContext(ctx, `DELETE FROM `+table[0]); err != nil {
