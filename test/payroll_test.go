@@ -52,7 +52,7 @@ func TestPayrollFromProposalToReceipt(t *testing.T) {
 	b.Fails(`depends on tenant`, "grant", "payer")
 
 	// The account changes between the approval and the call.
-	testbed.Match(t, b.Run("approve", b.held(submit, soundBatch), "--as", "lee"), `count +2`, `account 0002-3456`, `payroll_batch_recall`)
+	testbed.Match(t, b.Run("approve", b.held(submit, soundBatch), "--as", "lee"), `records +2`, `account 0002-3456`, `payroll_batch_recall`)
 	b.Write("employees.json", `{"e1":{"account":"0001-2345"},"e2":{"account":"6666"},"e3":{"account":"3","frozen":true}}`)
 	b.refused(submit, soundBatch, `preview changed after it was approved`)
 
