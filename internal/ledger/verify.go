@@ -51,12 +51,19 @@ func (l Link) follows(last Link) error {
 	return nil
 }
 
-// A Verifier checks a whole ledger, given its events in order. It keeps one
-// link for each run, however many events there are.
+// remembered is how many runs make one generation of a [Verifier]'s memory.
+const remembered = 1 << 14
+
+// A Verifier checks a whole ledger, given its events in order. Its memory is
+// bounded: it keeps the last link of the runs that it has seen lately.
 type Verifier struct {
-	tree   Tree
-	last   map[string]Link
-	signed int64
+	// Recall returns a run's last line before seq, or nil. It is asked when a run goes on after a long silence.
+	Recall func(run string, seq int64) ([]byte, error)
+
+	tree          Tree
+	runless       Link
+	recent, older map[string]Link
+	signed        int64
 }
 
 // Add checks the next event.
@@ -64,15 +71,46 @@ func (v *Verifier) Add(link Link) error {
 	if want := v.tree.Size + 1; link.Seq != want {
 		return faultf(want, "it is missing or was moved; event %d stands in its place", link.Seq)
 	}
-	if err := link.follows(v.last[link.Run]); err != nil {
+	last, err := v.before(link)
+	if err == nil {
+		err = link.follows(last)
+	}
+	if err != nil {
 		return err
 	}
-	if v.last == nil {
-		v.last = map[string]Link{}
-	}
-	v.last[link.Run] = Link{Seq: link.Seq, hash: link.hash}
+	v.remember(link)
 	v.tree.Append(link.hash, nil)
 	return nil
+}
+
+// before returns the link that the given one must follow.
+func (v *Verifier) before(link Link) (Link, error) {
+	if link.Run == "" {
+		return v.runless, nil
+	}
+	if last, ok := v.recent[link.Run]; ok {
+		return last, nil
+	}
+	if last, ok := v.older[link.Run]; ok || link.Prev == "" {
+		return last, nil
+	}
+	line, err := v.Recall(link.Run, link.Seq)
+	if err != nil || line == nil {
+		return Link{}, err
+	}
+	return ReadLink(line)
+}
+
+func (v *Verifier) remember(link Link) {
+	kept := Link{Seq: link.Seq, hash: link.hash}
+	if link.Run == "" {
+		v.runless = kept
+		return
+	}
+	if v.recent == nil || len(v.recent) == remembered {
+		v.recent, v.older = map[string]Link{}, v.recent
+	}
+	v.recent[link.Run] = kept
 }
 
 // Check compares a checkpoint with the events added so far. Call it when as many

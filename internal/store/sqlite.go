@@ -47,20 +47,31 @@ func openSQLite(ctx context.Context, dir string) (*engine, error) {
 		_ = os.Link(f.Name(), path) // fails if the database exists, which is as well
 		_ = os.Remove(f.Name())
 	}
-	err = e.migrate(ctx, goose.DialectSQLite3, func() (func(), error) {
-		if err := turn.enter(); err != nil {
-			return nil, err
-		}
-		if _, err := db.ExecContext(ctx, `PRAGMA journal_mode = WAL`); err != nil {
-			turn.leave()
-			return nil, err
-		}
-		return turn.leave, nil
-	})
+	if err = useWAL(ctx, db, turn); err == nil {
+		err = e.migrate(ctx, goose.DialectSQLite3, func() (func(), error) { return turn.leave, turn.enter() })
+	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("opening %s: %w", path, err), e.close())
 	}
 	return e, nil
+}
+
+// useWAL sets the journal mode, which is the file's own. A copy made by VACUUM INTO has lost it,
+// and would have readers hold up writes, and commits that a power cut can undo.
+func useWAL(ctx context.Context, db *sql.DB, turn turnstile) error {
+	var mode string
+	if err := db.QueryRowContext(ctx, `PRAGMA journal_mode`).Scan(&mode); err == nil && mode == "wal" {
+		return nil
+	}
+	if err := turn.enter(); err != nil {
+		return err
+	}
+	defer turn.leave()
+	err := db.QueryRowContext(ctx, `PRAGMA journal_mode = WAL`).Scan(&mode)
+	if err == nil && mode != "wal" {
+		err = errors.New("its file system does not allow a write-ahead log; name a local folder with --state")
+	}
+	return err
 }
 
 // A turnstile makes processes take turns at SQLite's write lock. SQLite's own

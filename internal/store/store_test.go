@@ -1,9 +1,11 @@
 package store_test
 
 import (
+	"database/sql"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -17,6 +19,7 @@ import (
 
 	"github.com/writ/writ/internal/config"
 	"github.com/writ/writ/internal/ledger"
+	"github.com/writ/writ/internal/mandate"
 	"github.com/writ/writ/internal/store"
 	"github.com/writ/writ/internal/testbed"
 )
@@ -172,5 +175,36 @@ func TestWindowsFollowTheClock(t *testing.T) {
 		if used := sliding.Used(now).IntPart(); used < within(time.Minute) || used > within(61*time.Second) || len(sliding.Buckets) > 62 {
 			t.Fatalf("%d counted in %d buckets, and %d are within the window", used, len(sliding.Buckets), within(time.Minute))
 		}
+	}
+}
+
+func TestARunThatGoesOnAfterManyOthersStillVerifies(t *testing.T) {
+	s := open(t, store.Options{Dir: t.TempDir()})
+	write(t, s, func(tx *store.Tx) {
+		for i := range 33_000 { // more than the verifier remembers
+			run := fmt.Sprint("r-", i)
+			tx.AddRun(store.Run{Mandate: mandate.New(mandate.Terms{Run: run})})
+			tx.Append(ledger.Event{Type: ledger.RunStarted, Run: run})
+		}
+		tx.Append(ledger.Event{Type: ledger.RunFinished, Run: "r-0"})
+	})
+	if verified, err := s.Verify(t.Context(), s.PublicKey(), nil, nil); err != nil || verified.Events != 33_001 {
+		t.Errorf("got %+v, %v", verified, err)
+	}
+}
+
+func TestACopyOfTheFileGetsItsWriteAheadLogBack(t *testing.T) {
+	original, copied := store.Options{Dir: t.TempDir()}, t.TempDir()
+	open(t, original)
+	file := func(dir string) *sql.DB {
+		db := must(sql.Open("sqlite", filepath.Join(dir, store.SQLiteFile)))
+		t.Cleanup(func() { _ = db.Close() })
+		return db
+	}
+	must(file(original.Dir).ExecContext(t.Context(), `VACUUM INTO ?`, filepath.Join(copied, store.SQLiteFile)))
+	open(t, store.Options{Dir: copied, KeyFile: original.KeyPath()})
+	var mode string
+	if err := file(copied).QueryRowContext(t.Context(), `PRAGMA journal_mode`).Scan(&mode); mode != "wal" {
+		t.Errorf("the journal mode is %q, %v", mode, err)
 	}
 }

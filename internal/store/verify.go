@@ -76,6 +76,7 @@ func (s *Store) Verify(ctx context.Context, key ledger.PublicKey, saved []ledger
 		return Verified{}, headErr
 	}
 	v := verification{key: key, due: slices.Clone(saved), size: h.tree.Size}
+	v.Recall = s.Read(ctx).lineBefore
 	chunks := make(chan chunk, 2)
 	group, reading := errgroup.WithContext(ctx)
 	group.Go(func() error {
@@ -102,6 +103,14 @@ func (s *Store) Verify(ctx context.Context, key ledger.PublicKey, saved []ledger
 		}
 	}
 	return Verified{v.Tree().Size, v.Signed()}, cmp.Or(headErr, v.matchHead(s.Read(ctx), h))
+}
+
+// lineBefore returns a run's last line before seq, or nil.
+func (r Reader) lineBefore(run string, seq int64) ([]byte, error) {
+	for entry, err := range r.Events(Filter{Run: run, Before: seq, Newest: true}) {
+		return entry.Line, err
+	}
+	return nil, nil
 }
 
 // readChunks reads the ledger a piece at a time, so that no long read holds up the database's housekeeping.
