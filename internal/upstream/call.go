@@ -176,7 +176,7 @@ func (s *session) hear(m mcp.Message, about *call) {
 	switch m.Method {
 	case mcp.Tools.Changed, mcp.Prompts.Changed, mcp.Resources.Changed, mcp.ResourceUpdated:
 		if s.forget(m.Method); s.server.pool.Heard != nil {
-			s.server.pool.Heard(s.server.name, m)
+			s.server.pool.Heard(s.server.name, s.server.holder, m)
 		}
 		return
 	case mcp.Progress:

@@ -146,6 +146,8 @@ func (e *endpoint) exchange(ctx context.Context, c *call) (mcp.Message, error) {
 		return m, nil
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
 		return m, fmt.Errorf("it answered HTTP %d; check the server's auth in the config", status)
+	case status == http.StatusTooManyRequests:
+		return m, errors.New("it answered HTTP 429, too many requests; try again later")
 	case status >= 300 && status < 500:
 		return m, fmt.Errorf("it answered HTTP %d; check the server's url in the config", status)
 	case status == http.StatusOK && err != nil:

@@ -173,30 +173,3 @@ func (l Link) List(ctx context.Context, list mcp.List) (items []jsontext.Value, 
 	})
 	return items, err
 }
-
-// Subscribe has [Pool.Heard] told when a resource changes, for the rest of the session.
-func (l Link) Subscribe(ctx context.Context, uri string) error {
-	return l.use(ctx, func(s *session) error {
-		s.mu.Lock()
-		already, full := s.subscribed[uri], len(s.subscribed) >= maxSubscriptions
-		s.mu.Unlock()
-		switch {
-		case already:
-			return nil
-		case full:
-			return fmt.Errorf("writ watches at most %d resources of one server", maxSubscriptions)
-		case !s.can("resources", "subscribe"):
-			return &mcp.Error{Code: mcp.InvalidParams, Message: "the server does not announce changes to its resources"}
-		case s.modern():
-			go s.listen(`{"resourceSubscriptions":[` + string(rawjson.Quote(uri)) + `]}`)
-		default:
-			if _, err := s.ask(ctx, l.header, "resources/subscribe", rawjson.Object{}.With("uri", rawjson.Quote(uri))); err != nil {
-				return err
-			}
-		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.subscribed[uri] = true
-		return nil
-	})
-}

@@ -34,8 +34,9 @@ var (
 
 // A Pool holds one node's connections to servers.
 type Pool struct {
-	// Heard, if not nil, is told when a server's lists or resources change. Set it before the first call.
-	Heard func(server string, m mcp.Message)
+	// Heard, if not nil, is told when a server's lists or resources change, and on whose
+	// connection it said so. Set it before the first call.
+	Heard func(server, holder string, m mcp.Message)
 	// TurnedDown, if not nil, is told of each bearer token that a server answers with 401.
 	TurnedDown func(token secret.Secret)
 	// Confine starts a stdio server that has a sandbox. It is killed when ctx ends, and wait says how it ended.
@@ -119,7 +120,7 @@ func (p *Pool) Link(c *config.Config, name string, cred Credential) (Link, error
 	}
 	id := identity{name, p.places[at], cred.Holder}
 	if p.servers[id] == nil {
-		p.servers[id] = newServer(p, c, name)
+		p.servers[id] = newServer(p, c, name, cred.Holder)
 	}
 	if cred.Holder != "" {
 		p.servers[id].lastUse.Store(&use{cred.Header, time.Now()})

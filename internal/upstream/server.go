@@ -30,12 +30,16 @@ type server struct {
 	pool   *Pool
 	config *config.Config
 	name   string
+	holder string
 	ctx    context.Context
 	cancel context.CancelFunc
 	// inUse is read-locked by every call, so that retiring can wait for them.
 	inUse sync.RWMutex
 	// lastUse is set only for a connection that belongs to one holder.
 	lastUse atomic.Pointer[use]
+
+	// watched holds the URIs that any session has subscribed to, for the sessions that follow.
+	watched sync.Map
 
 	mu     sync.Mutex // guards latest
 	latest *attempt
@@ -64,8 +68,8 @@ func (a *attempt) finished() bool {
 	}
 }
 
-func newServer(p *Pool, c *config.Config, name string) *server {
-	s := &server{pool: p, config: c, name: name}
+func newServer(p *Pool, c *config.Config, name, holder string) *server {
+	s := &server{pool: p, config: c, name: name, holder: holder}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
 }
@@ -87,6 +91,9 @@ func (s *server) connect(header http.Header) *attempt {
 		}
 		a.session, a.err = s.open(header)
 		a.ended = time.Now()
+		if a.err == nil {
+			go a.session.resubscribe()
+		}
 	}()
 	return a
 }
@@ -114,6 +121,9 @@ type Link struct {
 	server *server
 	header http.Header
 }
+
+// Holder returns whose connection it is, or "" if all share it.
+func (l Link) Holder() string { return l.server.holder }
 
 // use runs do in a live session, and once more in a new one if that proves stale.
 func (l Link) use(ctx context.Context, do func(*session) error) error {

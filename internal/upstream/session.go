@@ -58,9 +58,11 @@ type session struct {
 	logging sync.Once
 	lists   map[mcp.List]*cache
 
-	mu         sync.Mutex // guards the maps
-	calls      map[string]*call
-	subscribed map[string]bool
+	mu    sync.Mutex // guards calls
+	calls map[string]*call
+
+	subscribing sync.Mutex // guards subscribed, and is held while the server is asked
+	subscribed  map[string]bool
 }
 
 // credential returns what to send outside any call. A holder's first token may have expired long ago.

@@ -25,7 +25,8 @@ type preferences struct {
 	watching registry[resource, bool]
 }
 
-type resource struct{ server, uri string }
+// A resource is watched on one holder's connection: the same URI may be another thing for another person.
+type resource struct{ server, holder, uri string }
 
 // preferences returns the session's, or nil if it has set none.
 func (x *exchange) preferences() *preferences {
@@ -100,7 +101,10 @@ func (x *exchange) setSubscription(ctx context.Context, on bool) error {
 type listener struct{ news chan news }
 
 // news is a change on one server, or in the policy if server is "".
-type news struct{ method, server, uri string }
+type news struct {
+	method string
+	resource
+}
 
 func (d *Door) publish(n news) {
 	for l := range d.listeners.snapshot() {
@@ -111,8 +115,8 @@ func (d *Door) publish(n news) {
 	}
 }
 
-func (d *Door) announce(server string, m mcp.Message) {
-	d.publish(news{m.Method, server, m.Params.String("uri")})
+func (d *Door) announce(server, holder string, m mcp.Message) {
+	d.publish(news{m.Method, resource{server, holder, m.Params.String("uri")}})
 }
 
 func (d *Door) followPolicy(e ledger.Event) {
@@ -174,7 +178,7 @@ func (x *exchange) relayNews(ctx context.Context, first []byte, wanted filter, p
 		case <-time.After(heartbeat):
 			x.out.send(nil)
 		case n := <-l.news:
-			if p := subscribed(); n.method == mcp.ResourceUpdated && p != nil && p.watching.get(resource{n.server, n.uri}) && x.sees(action.Resource, n) {
+			if p := subscribed(); n.method == mcp.ResourceUpdated && p != nil && p.watching.get(n.resource) && x.sees(action.Resource, n) {
 				x.out.send(mcp.Request(nil, n.method, params.With("uri", rawjson.Quote(n.uri)).Bytes()))
 			} else if x.wants(wanted, n) {
 				x.out.send(mcp.Request(nil, n.method, params.Bytes()))

@@ -240,14 +240,16 @@ func (x *exchange) complete(ctx context.Context) ([]byte, error) {
 	return x.forward(ctx, a, "ref", ref.Bytes(), x.final)
 }
 
-// watch has a server announce changes to a resource, and returns which server that is.
+// watch has a server announce changes to a resource, and returns where.
 func (x *exchange) watch(ctx context.Context, uri string) (resource, error) {
 	a, err := x.resourceAt(ctx, uri)
+	watched := resource{server: a.Tool, uri: uri}
 	if err == nil {
 		a.Args = rawjson.Marshal(map[string]string{"subscribe": uri})
 		_, err = x.read(ctx, a, func(ctx context.Context, link upstream.Link, _ rawjson.Object) (rawjson.Object, error) {
+			watched.holder = link.Holder()
 			return rawjson.Object{}, link.Subscribe(ctx, uri)
 		})
 	}
-	return resource{a.Tool, uri}, err
+	return watched, err
 }

@@ -24,6 +24,7 @@ import (
 //	drop    takes the call, and closes without a reply
 //	wait    reports progress, and waits until it is released or cancelled
 //	ask     asks the client for input, and answers with the response
+//	touch   announces that the resource at its argument "uri" has changed
 //	leak    answers with its credentials, and fail with an error that holds them
 //
 // Any other echoes its arguments.
@@ -124,15 +125,19 @@ func (s *Server) handle(r Received, send func([]byte)) bool {
 		s.signal(string(r.Params.Get("requestId")), "cancelled")
 		return true
 	case r.Method == "initialize":
-		result = `{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"mock","version":"7"}}`
+		result = `{"protocolVersion":"2025-06-18","capabilities":{"tools":{},"resources":{"subscribe":true}},"serverInfo":{"name":"mock","version":"7"}}`
 	case r.Method == mcp.Tools.Method:
 		result = s.page(tools, r.Params.String("cursor"))
+	case r.Method == "resources/subscribe":
 	case r.Method != mcp.CallTool:
 		err = &mcp.Error{Code: mcp.MethodNotFound, Message: "no such method"}
 	case name == "drop":
 		return false
 	case name == "raw":
 		result = string(args.Get("result"))
+	case name == "touch":
+		send(mcp.Request(nil, mcp.ResourceUpdated, args.Bytes()))
+		result = text("touched")
 	case name == "leak":
 		result = text(credentials)
 	case name == "fail":
@@ -177,7 +182,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set(mcp.SessionHeader, session)
-	streams := s.Dribble || slices.Contains([]string{"wait", "ask"}, m.Params.String("name"))
+	streams := s.Dribble || slices.Contains([]string{"wait", "ask", "touch"}, m.Params.String("name"))
 	if !s.handle(Received{m, r.Header}, func(message []byte) {
 		if w.Header().Set("Content-Type", "application/json"); streams {
 			w.Header().Set("Content-Type", "text/event-stream; charset=utf-8")
