@@ -294,3 +294,13 @@ func TestADocumentReservesTheModelsWholeContext(t *testing.T) {
 		testbed.Match(t, p.Agent(server, "large").Post(path, body).String(), `^HTTP 200`)
 	}
 }
+
+func TestADearerTierIsRefusedUnderAUSDLimit(t *testing.T) {
+	t.Parallel()
+	p, server := withModels(t, provider.Start(t, nil).URL, `{open: {models: ["*"]}, metered: {models: ["*"], limits: {usd: 100}}}`)
+	open, metered := p.Agent(server, "open"), p.Agent(server, "metered")
+	testbed.Match(t, metered.Post(chatPath, prompt("gpt-x", `,"service_tier":"priority"`)).String(), `^HTTP 403 .*limits.usd.*service_tier`)
+	testbed.Match(t, metered.Post(messagesPath, prompt("claude-x", `,"max_tokens":9,"speed":"fast"`)).String(), `^HTTP 403 .*speed`)
+	testbed.Match(t, metered.Post(chatPath, prompt("gpt-x", `,"service_tier":"flex"`)).String(), `^HTTP 200`)
+	testbed.Match(t, open.Post(chatPath, prompt("gpt-x", `,"service_tier":"priority"`)).String(), `^HTTP 200`)
+}

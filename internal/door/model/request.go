@@ -35,7 +35,7 @@ const (
 // known are the members of a request that writ reads.
 var known = []string{"model", "stream", "stream_options", "n", "max_tokens", "max_completion_tokens", "max_output_tokens", "thinking",
 	"messages", "input", "system", "instructions", "tools", "store", "background", "previous_response_id", "conversation", "prompt",
-	"web_search_options", "mcp_servers", "container", "cache_control"}
+	"web_search_options", "mcp_servers", "container", "cache_control", "service_tier", "speed"}
 
 // A call is one request to a model.
 type call struct {
@@ -137,6 +137,9 @@ func (c *call) ready(_ context.Context, d *policy.Decision) (credential string, 
 		return "", &action.Refusal{Cause: action.Invalid, Rule: policy.ByGrants,
 			Reason: fmt.Sprintf("the model speaks the %s API, and this request is in the %s one; use that provider's client", model.API, c.api)}
 	}
+	if err := c.checkTier(d); err != nil {
+		return "", err
+	}
 	if !bytes.Equal(d.Args, c.body.Bytes()) { // a filter has masked something
 		if c.body, err = rawjson.Parse(d.Args); err != nil {
 			return "", err
@@ -167,6 +170,20 @@ func (c *call) ready(_ context.Context, d *policy.Decision) (credential string, 
 		return "", nil
 	}
 	return "key: " + key, nil
+}
+
+// checkTier refuses, under a usd limit, a request that the provider would bill above the model's price.
+func (c *call) checkTier(d *policy.Decision) error {
+	limit := slices.IndexFunc(d.Charges, func(charge policy.Charge) bool { return charge.Sum == config.SumUSD })
+	if limit < 0 {
+		return nil
+	}
+	for _, member := range []string{"service_tier", "speed"} {
+		if tier := c.body.String(member); tier == "priority" || tier == "fast" {
+			return action.Refuse(d.Charges[limit].Name, "%s: %s costs more than the model's price, so it cannot be held to a usd limit; leave it out", member, tier)
+		}
+	}
+	return nil
 }
 
 // protocolHeaders start the names of the headers that are passed on. Others are
