@@ -63,12 +63,29 @@ func (r *redactor) forgetExpired() {
 }
 
 func (r *redactor) spell(value string) {
-	quoted := rawjson.Quote(value)
-	forms := []string{value, string(quoted[1 : len(quoted)-1]), url.QueryEscape(value), base64.RawStdEncoding.EncodeToString([]byte(value))}
+	// A tool's text is often JSON itself, and so is escaped twice.
+	forms := []string{value, escaped(value), escaped(escaped(value)), url.QueryEscape(value), base64.RawStdEncoding.EncodeToString([]byte(value))}
+	for offset := range 3 {
+		if form := inBase64(value, offset); len(form) >= indexable { // a shorter one would slow every search
+			forms = append(forms, form)
+		}
+	}
 	slices.Sort(forms)
 	for _, form := range slices.Compact(forms) {
 		r.spellings.add([]byte(form))
 	}
+}
+
+func escaped(value string) string {
+	quoted := rawjson.Quote(value)
+	return string(quoted[1 : len(quoted)-1])
+}
+
+// inBase64 returns the letters that depend on value alone, where it starts so many bytes into a longer text.
+func inBase64(value string, offset int) string {
+	const bitsPerLetter = 6
+	encoded := base64.RawStdEncoding.EncodeToString(append(make([]byte, offset), value...))
+	return encoded[(8*offset+bitsPerLetter-1)/bitsPerLetter : 8*(offset+len(value))/bitsPerLetter]
 }
 
 // find returns where a text has secrets, and whether any is known at all.

@@ -3,6 +3,7 @@ package secret
 import (
 	"cmp"
 	"crypto/rand"
+	"encoding/base64"
 	"fmt"
 	"slices"
 	"strings"
@@ -44,6 +45,21 @@ func TestSecretsThatOverlapLeaveNoPart(t *testing.T) {
 	v.Learn("first-shared", time.Time{})
 	v.Learn("shared-second", time.Time{})
 	if got := v.Redact("<first-shared-second first-sharedfirst-shared>"); got != "<[secret] [secret][secret]>" {
+		t.Error(got)
+	}
+}
+
+func TestASecretIsFoundInsideOtherEncodings(t *testing.T) {
+	var v Vault
+	const key, lines = "sk-dummy-0123456789abcdef", "first line\nsecond line"
+	v.Learn(key, time.Time{})
+	v.Learn(lines, time.Time{})
+	for _, before := range []string{"KEY=", "KEY =", "KEY = "} {
+		if got := v.Redact(base64.StdEncoding.EncodeToString([]byte(before + key + "\nMORE=1"))); !strings.Contains(got, Redacted) {
+			t.Errorf("after %q: %s", before, got)
+		}
+	}
+	if got := string(v.RedactJSON([]byte(`{"text":"{\"key\":\"first line\\nsecond line\"}"}`))); strings.Contains(got, "line") {
 		t.Error(got)
 	}
 }

@@ -85,8 +85,10 @@ func (v *Vault) lookup(dir string, ref Reference) (string, error) {
 		v.Learn(value, time.Time{})
 	}
 	if u, err := url.Parse(value); err == nil {
-		password, _ := u.User.Password()
-		v.Learn(password, time.Time{})
+		if password, _ := u.User.Password(); password != "" {
+			v.Learn(password, time.Time{})
+			v.Learn(u.User.Username()+":"+password, time.Time{}) // as Basic authentication sends it
+		}
 	}
 	return value, nil
 }
