@@ -96,7 +96,9 @@ func Deliver(ctx context.Context, s *store.Store, vault *secret.Vault) error {
 
 func (d *delivery) try(ctx context.Context, s *store.Store, vault *secret.Vault) {
 	err := d.send(ctx, vault)
-	if err != nil {
+	if err != nil && ctx.Err() != nil {
+		d.Due = time.Now() // the channel is not at fault, and a node that is closing makes one more try
+	} else if err != nil {
 		slog.Warn("a notification was not delivered, and will be tried again", "about", d.Message.ID, "error", vault.Redact(err.Error()))
 		d.Due = time.Now().Add(min(time.Second<<min(d.Tries, 16), maxPause))
 		d.Tries++
