@@ -52,3 +52,14 @@ tools:
 	testbed.Match(t, post("", pay), `^HTTP 403 .*already executed`)
 	p.Run("audit", "verify")
 }
+
+func TestADamagedLedgerDoesNotKeepARunFromStopping(t *testing.T) {
+	t.Parallel()
+	p, a := behindDoor(t, mockmcp.New("echo"), "\ntools: {shop_lookup: {risk: read}}")
+	mustContain(t, a.Post("/v1/actions", `{"tool":"shop_lookup"}`).Body, `"verdict":"allow"`)
+	if _, err := (&branch{Project: p}).db("").ExecContext(t.Context(), `DELETE FROM events WHERE line LIKE '%"action.started"%'`); err != nil {
+		t.Fatal(err)
+	}
+	p.Run("stop", "--all")
+	mustContain(t, a.Call("shop_echo", "{}"), "the run has ended")
+}

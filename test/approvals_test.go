@@ -299,3 +299,17 @@ func TestAnApprovedCallNeedsACaller(t *testing.T) {
 		t.Errorf("the request is %s", b.state(id))
 	}
 }
+
+func TestACallsOwnChargeDoesNotFailItsPostcondition(t *testing.T) {
+	t.Parallel()
+	b := newBranch(t, "", "    limits: {concurrency: 1, calls: 1}\ncontracts: [pay.yaml]\n", "pay.yaml", `action_type: bank_pay
+risk_class: low
+postconditions: [booked]
+bind:
+  conditions:
+    booked: {tool: bank_balance, when: answer.ref == args.ref}
+`)
+	b.runs("bank_pay", ref("rent"))
+	b.saw("balance", 1)
+	b.refused("bank_pay", ref("again"), `limits.calls`)
+}

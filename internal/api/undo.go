@@ -49,11 +49,14 @@ func (c *call) planUndo(run store.Run) (plan Undone, err error) {
 	}
 	for _, change := range changes {
 		step := &UndoStep{Change: change, State: UndoPlanned}
-		switch by, err := gate.UndoneBy(c.Reader, change.Action); {
+		switch reversal, err := gate.ReversalOf(c.Reader, change.Action); {
 		case err != nil:
 			return plan, err
-		case by != "":
-			step.State, step.Detail = UndoEarlier, "see "+by
+		case reversal != nil && reversal.Certain:
+			step.State, step.Detail = UndoEarlier, "see "+reversal.Run
+		case reversal != nil:
+			step.State = UndoManual
+			step.Detail = fmt.Sprintf("%s began to undo it, and the outcome is not known; check, and run `writ resolve %s`", reversal.Run, reversal.Action)
 		case change.Outcome != string(action.OK) && change.Outcome != string(action.Failed):
 			step.State, step.Detail = UndoManual, "its outcome is "+change.Outcome
 		case change.Undo == nil:

@@ -139,7 +139,11 @@ func entriesFor(p *policy.Policy, past *Past) (entries []Entry, whole bool) {
 	case action.Spawn:
 		add("spawn", args.String("agent"))
 	case action.Context:
-		add(map[bool]string{true: "publish", false: "subscribe"}[past.Risk.Changes()], args.String("topic"))
+		if past.Risk.Changes() {
+			add("publish", args.String("topic"))
+		} else {
+			add("subscribe", args.String("topic"))
+		}
 	case action.Web:
 		add("hosts", hostOf(call.Object))
 	case action.File:

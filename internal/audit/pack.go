@@ -189,7 +189,12 @@ func replayApproval(events []ledger.Event) (story, check string, sound bool) {
 }
 
 func describe(e ledger.Event) string {
-	return strings.Join(strings.Fields(fmt.Sprintf("#%d %s %s %s %s", e.Seq, e.Type, cmp.Or(e.Outcome, e.Verdict), map[bool]string{true: "by " + e.Actor}[e.Identified != ""], e.Rule)), " ")
+	var by string
+	if e.Identified != "" {
+		by = "by " + e.Actor
+	}
+	text := fmt.Sprintf("#%d %s %s %s %s", e.Seq, e.Type, cmp.Or(e.Outcome, e.Verdict), by, e.Rule)
+	return strings.Join(strings.Fields(text), " ")
 }
 
 func (k *packer) isolation() *Part {

@@ -32,6 +32,9 @@ type Call struct {
 	// Reported says that the agent carries the call out itself. Do is not called:
 	// [Gate.Pass] returns the id and, as Body, the arguments to use; [Gate.Report] ends it.
 	Reported bool
+
+	// undoes is the action that the call compensates.
+	undoes string
 }
 
 // A Preview is the expected effect of a call.
@@ -74,8 +77,12 @@ func (g *Gate) CallTool(ctx context.Context, run *Run, tool string, args []byte)
 // CallAndWait is [Gate.CallTool] for writ's own calls, which wait for people for as
 // long as it takes. waiting is told once, if the first hold is not enough.
 func (g *Gate) CallAndWait(ctx context.Context, run *Run, tool string, args []byte, waiting func(*action.Refusal)) (action.Result, error) {
+	return g.passAndWait(ctx, run, g.Tools.Prepare(run, tool, args), waiting)
+}
+
+func (g *Gate) passAndWait(ctx context.Context, run *Run, call *Call, waiting func(*action.Refusal)) (action.Result, error) {
 	for told := false; ; told = true {
-		result, err := g.CallTool(ctx, run, tool, args)
+		result, err := g.Pass(ctx, run, call)
 		refusal, _ := errors.AsType[*action.Refusal](err)
 		if refusal == nil || refusal.Cause != action.Pending || ctx.Err() != nil {
 			return result, err

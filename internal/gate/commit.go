@@ -18,16 +18,18 @@ import (
 // A start is an authorised action: its event, and what it has reserved.
 type start struct {
 	event     ledger.Event
-	holds     []store.Hold
 	maxOutput int64
+	// caller is set for an approved action, whose id several callers may be trying to start.
+	caller string
 }
 
 // commit is the moment of authorisation. If it returns nil, action.started is on disk.
 func (p *passage) commit(ctx context.Context, preview Preview) (*start, error) {
+	s := new(start)
 	if p.approval != nil {
-		p.id = p.approval.Action
+		p.id, s.caller = p.approval.Action, action.NewID("c")
 	}
-	s := &start{event: p.event(ledger.ActionStarted)}
+	s.event = p.event(ledger.ActionStarted)
 	if p.call.Ready != nil {
 		var err error
 		if s.event.Credential, err = p.call.Ready(ctx, p.d); err != nil {
@@ -41,15 +43,12 @@ func (p *passage) commit(ctx context.Context, preview Preview) (*start, error) {
 		}
 		var retry error
 		changed := p.Store.Changed()
-		err := p.Store.Write(ctx, func(tx *store.Tx) (err error) {
+		err := p.write(ctx, func(tx *store.Tx) (err error) {
 			retry, err = p.authorise(tx, s, preview, evidence)
 			return err
 		})
 		if errors.Is(err, store.ErrUnavailable) {
-			// The start may have been stored all the same. If so, say that it never ran.
-			p.Store.Later(func(tx *store.Tx) error {
-				return p.land(tx, s.event, ending{outcome: action.Failed, note: "not dispatched: the store failed", usage: new(action.Usage)})
-			})
+			p.Store.Later(func(tx *store.Tx) error { return p.abandon(tx, s) })
 		}
 		if !errors.Is(err, errReserved) {
 			return s, cmp.Or(err, retry)
@@ -59,6 +58,24 @@ func (p *passage) commit(ctx context.Context, preview Preview) (*start, error) {
 		case <-ctx.Done():
 		}
 	}
+}
+
+// write is Store.Write for a function that looks up the call's approval. The store may
+// run it again, and it must not then build on what a discarded transaction showed it.
+func (p *passage) write(ctx context.Context, do func(*store.Tx) error) error {
+	known := p.approval
+	return p.Store.Write(ctx, func(tx *store.Tx) error {
+		p.approval = known
+		return do(tx)
+	})
+}
+
+// abandon follows a commit that failed. If the start was stored all the same, it says that the call never ran.
+func (g *Gate) abandon(tx *store.Tx, s *start) error {
+	if flight, _ := tx.Flight(s.event.Action); flight.Caller != s.caller {
+		return nil // if it is in flight, another caller is carrying it out
+	}
+	return g.land(tx, s.event, ending{outcome: action.Failed, note: "not dispatched: the store failed", usage: new(action.Usage)})
 }
 
 // authorise runs with the ledger's head locked. It changes nothing before all
@@ -72,6 +89,9 @@ func (p *passage) authorise(tx *store.Tx, s *start, preview Preview, evidence []
 	if err := p.checkEarlier(tx, row); err != nil {
 		return nil, err
 	}
+	if err := checkNotUndone(tx.Reader, p.call.undoes); err != nil {
+		return nil, err
+	}
 	if p.approval != nil {
 		if reopened, err := p.checkApproval(tx, preview); reopened || err != nil {
 			return errAgain, err
@@ -82,7 +102,8 @@ func (p *passage) authorise(tx *store.Tx, s *start, preview Preview, evidence []
 		return nil, err
 	}
 
-	s.holds, s.maxOutput = reservation.take(tx), reservation.maxOutput
+	flight := store.Flight{Holds: reservation.take(tx), Caller: s.caller}
+	s.maxOutput = reservation.maxOutput
 	if row.Folded != "" {
 		row.Folded = ""
 		tx.SaveRun(row)
@@ -96,10 +117,14 @@ func (p *passage) authorise(tx *store.Tx, s *start, preview Preview, evidence []
 		approvals.Put(tx, &running)
 	}
 	s.event.Seq = tx.Append(s.event)
+	flight.Seq = s.event.Seq
 	if evidence != nil {
 		tx.Keep(evidence, p.retention())
 	}
-	if flight := (store.Flight{Seq: s.event.Seq, Holds: s.holds}); p.call.Reported {
+	if p.call.undoes != "" {
+		undones.Put(tx, &undone{Action: p.call.undoes, By: row.ID(), Seq: s.event.Seq})
+	}
+	if p.call.Reported {
 		p.awaitReport(tx, flight)
 	} else {
 		tx.TakeOff(p.id, flight)

@@ -40,7 +40,7 @@ func (p *passage) dispatch(caller context.Context, s *start) (action.Result, err
 	end := p.review(ctx, &result)
 	end.delivered = caller.Err() == nil
 	land := func(tx *store.Tx) error { return p.land(tx, s.event, end) }
-	if !p.d.Risk.Changes() && p.approval == nil {
+	if !p.d.Risk.Changes() && p.approval == nil && end.breach == nil {
 		p.Store.Later(land)
 	} else if err := p.Store.Write(context.WithoutCancel(ctx), land); err != nil {
 		end.delivered = false

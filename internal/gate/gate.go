@@ -66,6 +66,7 @@ type Gate struct {
 	// notices wakes the sender, and announced says that this node has queued something for it.
 	notices   chan struct{}
 	announced atomic.Bool
+	presence  presence
 	busy      atomic.Int64
 	draining  chan struct{}
 	stop      context.CancelFunc

@@ -61,18 +61,8 @@ func (p *passage) hooksAfter(ctx context.Context, result *action.Result) *action
 		}
 		ruling, redact := p.callHook(ctx, hook, result.Body)
 		if ruling.Verdict == action.Allow && len(redact) > 0 {
-			var pairs []string
-			for _, text := range slices.DeleteFunc(redact, func(text string) bool { return text == "" }) {
-				pairs = append(pairs, text, "[redacted]")
-			}
-			replacer := strings.NewReplacer(pairs...)
 			var err error
-			if result.Body, err = rawjson.Rewrite(result.Body, func(key, text string) string {
-				if key == "" || key == "type" { // the result's own shape
-					return text
-				}
-				return replacer.Replace(text)
-			}); err != nil {
+			if result.Body, err = blackOut(result.Body, redact); err != nil {
 				ruling = policy.Ruling{Rule: hook.Name, Reason: "the result could not be redacted"}
 			}
 		}
@@ -81,6 +71,28 @@ func (p *passage) hooksAfter(ctx context.Context, result *action.Result) *action
 		}
 	}
 	return nil
+}
+
+// shapeWords are the keys and types that make a result one, whatever a hook redacts.
+var shapeWords = []string{"content", "structuredContent", "isError", "resultType", "type", "text", "image", "audio",
+	"data", "mimeType", "resource", "resource_link", "uri", "name", "blob", "contents", "messages", "role"}
+
+// blackOut takes texts out of a result's keys and values.
+func blackOut(result []byte, texts []string) ([]byte, error) {
+	slices.SortFunc(texts, func(a, b string) int { return len(b) - len(a) }) // or a text's start could go, and its end stay
+	var pairs []string
+	for _, text := range texts {
+		if text != "" {
+			pairs = append(pairs, text, "[redacted]")
+		}
+	}
+	replacer := strings.NewReplacer(pairs...)
+	return rawjson.Rewrite(result, func(key, text string) string {
+		if (key == "" || key == "type") && slices.Contains(shapeWords, text) {
+			return text
+		}
+		return replacer.Replace(text)
+	})
 }
 
 // callHook asks one hook. An error or a timeout denies.

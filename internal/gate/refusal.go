@@ -58,7 +58,7 @@ func (p *passage) refuse(ctx context.Context, why *action.Refusal) error {
 	}
 	evidence.Detail = why.Detail
 	doc := p.evidence(evidence)
-	err := p.Store.Write(context.WithoutCancel(ctx), func(tx *store.Tx) error { return p.recordRefusal(tx, e, doc, why) })
+	err := p.write(context.WithoutCancel(ctx), func(tx *store.Tx) error { return p.recordRefusal(tx, e, doc, why) })
 	if errors.Is(err, errAgain) {
 		return err
 	}

@@ -78,10 +78,10 @@ func (g *Gate) closeUnreported(tx *store.Tx, run string) error {
 	}
 	for _, e := range open {
 		started, err := tx.Event(e.Flight.Seq)
-		if err == nil {
-			err = g.closeErrand(tx, e, started, ending{outcome: action.Unreported})
+		if err != nil { // a damaged ledger must not keep the run from ending
+			started = ledger.Event{Run: run, Action: e.Action}
 		}
-		if err != nil {
+		if err := g.closeErrand(tx, e, started, ending{outcome: action.Unreported}); err != nil {
 			return err
 		}
 	}

@@ -66,7 +66,7 @@ func (p *passage) request(ctx context.Context, preview Preview) error {
 	a := p.newApproval(preview)
 	held, evidence := p.event(ledger.ActionHeld), p.evidence(p.asked())
 	held.Approval, held.Reason = a.ID, a.Reason
-	err := p.Store.Write(ctx, func(tx *store.Tx) error {
+	err := p.write(ctx, func(tx *store.Tx) error {
 		row, err := p.stillAsJudged(tx)
 		if err == nil {
 			err = p.checkEarlier(tx, row)
@@ -227,9 +227,7 @@ func (p *passage) checkApproval(tx *store.Tx, preview Preview) (reopened bool, e
 	approvals.Put(tx, a)
 	e := p.event(ledger.ActionHeld)
 	e.Reason = "it needs another look: the policy, or the edited call's preview, has changed"
-	if e.Run != a.Run { // a proposal's own run keeps its story
-		e.Run = a.Run
-	}
+	e.Run = a.Run // a proposal's own run keeps its story
 	tx.Append(e)
 	announce(tx, p.policy().Config, a)
 	return true, nil

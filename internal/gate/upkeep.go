@@ -29,15 +29,22 @@ func (g *Gate) Start(ctx context.Context) error {
 	}
 	ctx, g.stop = context.WithCancel(context.WithoutCancel(ctx))
 	g.working.Go(func() { g.Store.Follow(ctx, size, func(e ledger.Event) { g.hear(ctx, e) }) })
-	g.every(ctx, store.Lease/5, nil, func() error {
-		return g.Store.Write(ctx, func(tx *store.Tx) error { tx.Renew(); return nil })
-	})
+	g.presence.note(time.Now())
+	g.every(ctx, store.Lease/5, nil, func() error { return g.renew(ctx) })
 	g.every(ctx, time.Second, nil, func() error { return g.Sweep(ctx) })
 	g.every(ctx, time.Second, g.notices, func() error { return notify.Deliver(ctx, g.Store, g.Vault) })
 	for _, chore := range g.Chores {
 		g.every(ctx, time.Second, nil, func() error { return chore(ctx, false) })
 	}
 	_, err = g.Refresh(ctx)
+	return err
+}
+
+func (g *Gate) renew(ctx context.Context) error {
+	err := g.Store.Write(ctx, func(tx *store.Tx) error { tx.Renew(); return nil })
+	if err == nil {
+		g.presence.note(time.Now())
+	}
 	return err
 }
 
@@ -116,7 +123,12 @@ func sweep[T any](ctx context.Context, s *store.Store, find func(store.Reader) (
 }
 
 func (g *Gate) sweepNodes(ctx context.Context) error {
-	return sweep(ctx, g.Store, store.Reader.Lapsed, func(tx *store.Tx, nodes []string) error { return g.evict(tx, nodes[0]) })
+	return sweep(ctx, g.Store, func(r store.Reader) ([]string, error) {
+		if !g.presence.steady(time.Now()) {
+			return nil, nil
+		}
+		return r.Lapsed()
+	}, func(tx *store.Tx, nodes []string) error { return g.evict(tx, nodes[0]) })
 }
 
 func (g *Gate) sweepRuns(ctx context.Context) error {

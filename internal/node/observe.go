@@ -32,7 +32,12 @@ func (n *Node) observe(ctx context.Context) (*telemetry.Metrics, error) {
 	}
 	r := n.Store.Read(context.WithoutCancel(ctx))
 	counted := func(count int64, _ error) float64 { return float64(count) } // writ_store_writable tells of a store that is away
-	metrics.Gauge("writ_store_writable", "1 unless a write has failed lately.", func() float64 { return map[bool]float64{true: 1}[n.Store.Health() == nil] })
+	metrics.Gauge("writ_store_writable", "1 unless a write has failed lately.", func() float64 {
+		if n.Store.Health() != nil {
+			return 0
+		}
+		return 1
+	})
 	metrics.Gauge("writ_calls_in_flight", "Calls inside the gate, held or running.", func() float64 { return float64(n.Gate.Busy()) })
 	metrics.Gauge("writ_ledger_events", "Events in the ledger, of all nodes.", func() float64 { return counted(r.Size()) })
 	metrics.Gauge("writ_approvals_waiting", "Requests that wait for people, on all nodes.", func() float64 {

@@ -95,12 +95,8 @@ func (s *seat) charge(h *hearing, p *plan, risk action.Risk) {
 	for i := range p.limits {
 		l := p.limits[i].entry
 		c := Charge{Limit: l.Limit}
-		if c.Metered() && h.Door != action.Model || l.Sum == config.SumRecords && !s.countsRecords(h.Decision) && len(l.Tools) == 0 ||
-			h.Contract != "" && l.Sum != "" {
+		if s.exempt(h.Decision, c) {
 			continue
-		}
-		if l.Concurrent && h.Door == action.Spawn && len(l.Tools) == 0 {
-			continue // a parent only waits, and must not take the place that its child needs
 		}
 		applies, err := p.limits[i].applies(&h.vars, risk)
 		if applies {
@@ -117,6 +113,23 @@ func (s *seat) charge(h *hearing, p *plan, risk action.Risk) {
 		} else if c.Max.LessThan(h.Charges[j].Max.Decimal) {
 			h.Charges[j] = c
 		}
+	}
+}
+
+// exempt reports whether a limit passes over a call, whatever its conditions say.
+func (s *seat) exempt(d *Decision, c Charge) bool {
+	general := len(c.Tools) == 0
+	switch {
+	case d.Contract != "":
+		// A contract's read is part of the call that it checks. If that call's own charge
+		// could crowd it out, a sound action would fail its postcondition.
+		return general || c.Concurrent || c.Sum != ""
+	case c.Metered():
+		return d.Door != action.Model
+	case c.Concurrent && d.Door == action.Spawn:
+		return general // a parent only waits, and must not take the place that its child needs
+	default:
+		return general && c.Sum == config.SumRecords && !s.countsRecords(d)
 	}
 }
 

@@ -20,6 +20,8 @@ type Flight struct {
 	// Seq is that of its action.started event.
 	Seq   int64  `json:"seq"`
 	Holds []Hold `json:"holds,omitzero"`
+	// Caller says which of the callers who share an approved action's id has started it.
+	Caller string `json:"caller,omitzero"`
 }
 
 // A Hold is a reservation on a counter.
@@ -137,6 +139,15 @@ func (tx *Tx) TakeOff(action string, f Flight) {
 	tx.newFlights.flights[action] = f
 	tx.ownFlights()[action] = tx.newFlights
 	tx.touchFlights(tx.newFlights)
+}
+
+// Flight returns an action of this node's, if it is in flight.
+func (tx *Tx) Flight(action string) (Flight, bool) {
+	g := tx.ownFlights()[action]
+	if g == nil {
+		return Flight{}, false
+	}
+	return g.flights[action], true
 }
 
 // Land takes an action off this node's flights. It reports false if the action is
