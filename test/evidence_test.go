@@ -162,3 +162,12 @@ func TestRetentionAndKeptCheckpoints(t *testing.T) {
 		t.Errorf("the last checkpoint sent was\n%s\nand the ledger ends at\n%s", posted.Load(), latest)
 	}
 }
+
+func TestAHigherRiskThatLeavesALimitWidens(t *testing.T) {
+	t.Parallel()
+	const config = "version: 1\ntools: {pay: {risk: %s}}\nagents: {a: {tools: [pay]}}\nlimits: [{name: writes, risk: [write], per: agent, max: 1}]\n"
+	p := testbed.New(t, fmt.Sprintf(config, "write"))
+	p.Run("apply")
+	p.Write("writ.yaml", fmt.Sprintf(config, "destructive"))
+	testbed.Match(t, p.Run("plan"), `widens +tools.pay.risk`)
+}

@@ -278,14 +278,25 @@ func (c *comparer) tool(name string, was, is **Tool) {
 		switch field {
 		case "owner", "timeout":
 			return Neither
-		case "risk": // a higher risk may also take the tool out from under a rule, or end its labelling
-			escapes := slices.ContainsFunc(c.is.rules, func(r *rule) bool {
-				return r.coversRisk(a.Risk) != r.coversRisk(b.Risk) && r.coversRisk(b.Risk) == (r.Effect == config.Allow)
-			})
-			return widensIf(a.Risk.Max(b.Risk) != b.Risk || escapes || a.Risk == action.Sensitive)
+		case "risk": // a higher risk may also free the tool of a restriction, or end its labelling
+			return widensIf(a.Risk.Max(b.Risk) != b.Risk || c.is.frees(a.Risk, b.Risk) || a.Risk == action.Sensitive)
 		case "roles":
 			return widensIf(len(a.Roles) > 0 && (len(b.Roles) == 0 || slices.ContainsFunc(b.Roles, func(role string) bool { return !slices.Contains(a.Roles, role) })))
 		}
 		return Widens
 	})
+}
+
+// frees reports whether a change of risk brings a tool under an allow rule, or out from under another rule, a limit or a hook.
+func (p *Policy) frees(from, to action.Risk) bool {
+	leaves := func(m matcher) bool { return m.coversRisk(from) && !m.coversRisk(to) }
+	freedBy := func(r *rule) bool {
+		if r.Effect == config.Allow {
+			return !r.coversRisk(from) && r.coversRisk(to)
+		}
+		return leaves(r.matcher)
+	}
+	return slices.ContainsFunc(p.rules, freedBy) ||
+		slices.ContainsFunc(p.limits, func(l *limit) bool { return leaves(l.matcher) }) ||
+		slices.ContainsFunc(p.hooks, func(h *hook) bool { return leaves(h.matcher) })
 }
