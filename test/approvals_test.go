@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/writ/writ/internal/api"
+	"github.com/writ/writ/internal/audit"
 	"github.com/writ/writ/internal/testbed"
 )
 
@@ -312,4 +313,16 @@ bind:
 	b.runs("bank_pay", ref("rent"))
 	b.saw("balance", 1)
 	b.refused("bank_pay", ref("again"), `limits.calls`)
+}
+
+func TestARacingCallersRefusalDoesNotHideThatTheActionRan(t *testing.T) {
+	t.Parallel()
+	b := newBranch(t, "", "approvals: {hold: 1s}\n")
+	b.bank.Misbehave(func(testbed.BankCall) testbed.Fault { return testbed.Drop })
+	b.Run("approve", b.held("bank_refund", ref(1)))
+	race(20, func(int) testbed.Reply { return b.call("bank_refund", ref(1)) })
+	b.saw("refund", 1)
+	if first := testbed.Lines[audit.Receipt](b.Project, "audit", b.grant.Run)[0].Lines[0]; first.Outcome != "unknown" {
+		t.Errorf("the receipt says %s", first.Outcome)
+	}
 }

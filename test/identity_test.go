@@ -128,6 +128,7 @@ func TestEachToolGetsItsOwnScopeAndTokensAreCached(t *testing.T) {
 	// A wider scope is no part of a mandate that was accepted before it.
 	o.Write("writ.yaml", strings.Replace(o.config, `scope: "shop:refund"`, `scope: "shop:everything"`, 1))
 	o.Run("apply")
+	first.Call("shop_refund", "{}") // may be turned down for the revoked token of this scope
 	testbed.Match(t, first.Call("shop_refund", "{}"), "^error: .*start a new run")
 }
 

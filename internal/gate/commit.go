@@ -19,19 +19,23 @@ import (
 type start struct {
 	event     ledger.Event
 	maxOutput int64
-	// caller is set for an approved action, whose id several callers may be trying to start.
+	// caller is the passage's own id, where the action is an approved one that several callers may be trying to start.
 	caller string
 }
 
 // commit is the moment of authorisation. If it returns nil, action.started is on disk.
-func (p *passage) commit(ctx context.Context, preview Preview) (*start, error) {
+func (p *passage) commit(ctx context.Context, preview Preview) (_ *start, err error) {
 	s := new(start)
 	if p.approval != nil {
-		p.id, s.caller = p.approval.Action, action.NewID("c")
+		p.id, s.caller = p.approval.Action, p.id
+		defer func() {
+			if err != nil { // another caller may run the action, and this one's refusal is no part of its story
+				p.id = s.caller
+			}
+		}()
 	}
 	s.event = p.event(ledger.ActionStarted)
 	if p.call.Ready != nil {
-		var err error
 		if s.event.Credential, err = p.call.Ready(ctx, p.d); err != nil {
 			return nil, err
 		}
