@@ -316,7 +316,7 @@ for c in uname ./uname printenv; do writ call exec "{\"command\":\"$c\"}"; done`
 
 func TestCodeReachesOnlyGrantedTools(t *testing.T) {
 	t.Parallel()
-	p := testbed.Sandboxed(t, "version: 1\nagents: {a: {tools: [code_run], files: [{operations: read, paths: data.json}]}}")
+	p := testbed.Sandboxed(t, "version: 1\nagents: {a: {tools: [code_run], files: [{operations: read, paths: data.json}], limits: {concurrency: 1}}}")
 	p.Write("data.json", `{"order":9007199254740995,"items":[1,2]}`)
 	a := p.Agent(p.Serve(), "a")
 	for code, want := range map[string]string{

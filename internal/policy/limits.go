@@ -126,8 +126,8 @@ func (s *seat) exempt(d *Decision, c Charge) bool {
 		return general || c.Concurrent || c.Sum != ""
 	case c.Metered():
 		return d.Door != action.Model
-	case c.Concurrent && d.Door == action.Spawn:
-		return general // a parent only waits, and must not take the place that its child needs
+	case c.Concurrent && (d.Door == action.Spawn || d.Door == action.Code):
+		return general // a parent or a script must not take the place that its own calls need
 	default:
 		return general && c.Sum == config.SumRecords && !s.countsRecords(d)
 	}

@@ -10,7 +10,9 @@ import (
 	"mime"
 	"net/http"
 	"slices"
+	"strconv"
 	"sync"
+	"time"
 
 	"github.com/writ/writ/internal/rawjson"
 )
@@ -34,6 +36,8 @@ type Event struct {
 	// Data is its data lines, joined by newlines. A comment has none.
 	Data []byte
 	ID   []byte
+	// Retry is how long the server wants a client to wait before it reconnects, or zero.
+	Retry time.Duration
 }
 
 // A Reader reads events whose lines end in LF or CRLF.
@@ -82,6 +86,10 @@ func (r *Reader) Next() (Event, error) {
 			r.data = append(append(r.data, value...), '\n')
 		case "id":
 			e.ID = value
+		case "retry":
+			if ms, err := strconv.ParseUint(string(value), 10, 31); err == nil {
+				e.Retry = time.Duration(ms) * time.Millisecond
+			}
 		}
 		if len(line) == 0 || err != nil {
 			e.Raw, e.Data = r.raw, bytes.TrimSuffix(r.data, []byte("\n"))

@@ -31,6 +31,12 @@ func TestFields(t *testing.T) {
 	}
 }
 
+func TestRetryIsInMilliseconds(t *testing.T) {
+	if e, _ := NewReader(strings.NewReader("retry: 1500\nretry: soon\n\n")).Next(); e.Retry.Seconds() != 1.5 {
+		t.Error(e.Retry)
+	}
+}
+
 func TestAnEventHasALimit(t *testing.T) {
 	if _, _, err := readAll(strings.NewReader(strings.Repeat("data: "+strings.Repeat("x", 1<<20)+"\n", 17))); !errors.Is(err, rawjson.ErrTooLarge) {
 		t.Error(err)

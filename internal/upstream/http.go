@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -157,22 +158,28 @@ func (e *endpoint) exchange(ctx context.Context, c *call) (mcp.Message, error) {
 	}
 }
 
+// A resumption is where a stream goes on from, and after how long.
+type resumption struct {
+	id    string
+	pause time.Duration
+}
+
 // follow reads a call's stream up to its response. A legacy server may end the
 // stream early, and go on from its last event when asked: that sends no call again.
 func (e *endpoint) follow(ctx context.Context, c *call, resp *http.Response) (mcp.Message, error) {
-	for last := ""; ; {
+	for last := (resumption{pause: 100 * time.Millisecond}); ; {
 		m, err := e.read(resp.Body, c, &last)
 		if err == nil {
 			Drain(resp.Body)
 			return m, nil
 		}
 		_ = resp.Body.Close()
-		if errors.Is(err, io.EOF) && last != "" && !c.modern {
+		if errors.Is(err, io.EOF) && last.id != "" && !c.modern {
 			select {
-			case <-time.After(100 * time.Millisecond):
+			case <-time.After(last.pause):
 			case <-ctx.Done():
 			}
-			resp, err = e.get(ctx, c.header, last) //nolint:bodyclose // by the next turn
+			resp, err = e.get(ctx, c.header, last.id) //nolint:bodyclose // by the next turn
 		}
 		if err != nil {
 			return m, fmt.Errorf("%w: %w", ErrLost, err)
@@ -187,7 +194,7 @@ func Drain(body io.ReadCloser) {
 	_ = body.Close()
 }
 
-func (e *endpoint) read(body io.Reader, c *call, last *string) (mcp.Message, error) {
+func (e *endpoint) read(body io.Reader, c *call, last *resumption) (mcp.Message, error) {
 	events := sse.NewReader(body)
 	defer events.Release()
 	for {
@@ -196,8 +203,9 @@ func (e *endpoint) read(body io.Reader, c *call, last *string) (mcp.Message, err
 			return mcp.Message{}, err
 		}
 		if len(event.ID) > 0 {
-			*last = string(event.ID)
+			last.id = string(event.ID)
 		}
+		last.pause = cmp.Or(event.Retry, last.pause)
 		if len(event.Data) == 0 {
 			continue
 		}
@@ -231,7 +239,7 @@ func (e *endpoint) watch() {
 	e.session.keepOpen(func() bool {
 		resp, err := e.get(e.session.ctx, e.session.credential(), "")
 		if err == nil {
-			_, _ = e.read(resp.Body, nil, new(string))
+			_, _ = e.read(resp.Body, nil, new(resumption))
 			_ = resp.Body.Close()
 		}
 		return !errors.Is(err, errNoStream)
