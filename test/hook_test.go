@@ -43,6 +43,10 @@ agents:
 		testbed.Match(t, hookSays(p, a.URL, a.Token, toolEvent("PreToolUse", c[0], c[1])), c[2])
 	}
 	testbed.Match(t, hookSays(p, a.URL, a.Token, toolEvent("PostToolUse", "Bash", `{}`)), `^0 $`)
+	for command, want := range map[string]string{"ls": `^0 \{"hookSpecificOutput":\{"hookEventName":"PreToolUse"\}\}`, "rm x": denied} {
+		fromCodex := `{"turn_id":"1","tool_name":"Bash","tool_use_id":"u2","tool_input":{"command":"` + command + `"},"cwd":"/workspace/src"}`
+		testbed.Match(t, hookSays(p, a.URL, a.Token, fromCodex), want)
+	}
 	testbed.Match(t, p.Run("audit", a.Run), `ls > x +ok, reported by the agent`)
 
 	asked := toolEvent("PreToolUse", "Bash", `{"command":"make all","timeout":5}`)

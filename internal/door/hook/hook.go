@@ -39,12 +39,14 @@ type event struct {
 	Dir      string         `json:"cwd"`
 	Response jsontext.Value `json:"tool_response"`
 	Error    jsontext.Value `json:"error"`
+	// Turn is sent by Codex alone.
+	Turn string `json:"turn_id"`
 }
 
 // A decision is what a client reads back.
 type decision struct {
 	Name     string         `json:"hookEventName"`
-	Decision string         `json:"permissionDecision"`
+	Decision string         `json:"permissionDecision,omitzero"`
 	Reason   string         `json:"permissionDecisionReason,omitzero"`
 	Input    jsontext.Value `json:"updatedInput,omitzero"`
 	Context  string         `json:"additionalContext,omitzero"`
@@ -72,6 +74,9 @@ func (h Hook) Answer(ctx context.Context, input []byte) ([]byte, error) {
 		d, err := h.before(ctx, e)
 		if d.Name = "PreToolUse"; err != nil || d.Decision == "" {
 			return nil, err
+		}
+		if e.Turn != "" && d.Decision == "allow" && d.Input == nil {
+			d.Decision = "" // Codex reports an allow that rewrites nothing as a failed hook
 		}
 		return rawjson.Marshal(map[string]decision{"hookSpecificOutput": d}), nil
 	case "PostToolUse":
