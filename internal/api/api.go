@@ -208,8 +208,8 @@ func (c *call) run(id string, access Access) (store.Run, error) {
 	return run, nil
 }
 
-func (c *call) reachesRun(id string, access Access) bool {
-	_, err := c.run(id, access)
+func (c *call) seesRun(id string) bool {
+	_, err := c.run(id, Auditor)
 	return err == nil
 }
 

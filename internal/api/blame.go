@@ -34,7 +34,7 @@ var Blame = define("GET /blame", Member, "Who allowed each change of a file, or 
 	}
 	deeds, next, err := audit.Blame(c.Reader, c.Gate.Store.PublicKey(), search)
 	for _, d := range deeds {
-		if !c.reachesRun(d.Run, Auditor) {
+		if !c.seesRun(d.Run) {
 			continue
 		}
 		if page.Items = append(page.Items, d); d.Fault != "" {

@@ -10,7 +10,7 @@ import (
 )
 
 func (c *call) seesIncident(i *gate.Incident) bool {
-	return c.has(Auditor) && c.inTenant(i.Tenant) || i.Run != "" && c.reachesRun(i.Run, Auditor)
+	return c.has(Auditor) && c.inTenant(i.Tenant) || i.Run != "" && c.seesRun(i.Run)
 }
 
 // IncidentsQuery selects incidents.

@@ -7,7 +7,7 @@ import (
 
 // Doubts lists the actions whose outcome is unknown.
 var Doubts = define("GET /unknowns", Member, "List actions whose outcome is unknown.", func(c *call, paging Paging) (Page[*gate.Doubt], error) {
-	return visible(c, gate.Doubts(), store.Query{}, paging, func(d *gate.Doubt) bool { return c.reachesRun(d.Run, Auditor) })
+	return visible(c, gate.Doubts(), store.Query{}, paging, func(d *gate.Doubt) bool { return c.seesRun(d.Run) })
 })
 
 // A Finding says what a person found out about an unknown outcome.
@@ -22,7 +22,7 @@ var Resolve = define("POST /unknowns/{id}", Member, "Say what came of an action 
 	if a, err := find(c, gate.Approvals(), f.ID, c.seesApproval); err == nil {
 		f.ID = a.Action
 	}
-	d, err := find(c, gate.Doubts(), f.ID, func(d *gate.Doubt) bool { return c.reachesRun(d.Run, Auditor) })
+	d, err := find(c, gate.Doubts(), f.ID, func(d *gate.Doubt) bool { return c.seesRun(d.Run) })
 	if err == nil {
 		_, err = c.run(d.Run, Admin)
 	}
