@@ -2,11 +2,13 @@ package test
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/creack/pty"
 	"github.com/spf13/cobra"
 
 	"github.com/writ/writ/internal/audit"
@@ -151,6 +153,20 @@ func TestGitWorksAfterInit(t *testing.T) {
 	p.Git("add", "web")
 	p.Write(".env.local", "KEY=dummy-secret\n")
 	testbed.Match(t, p.Run("init", "--config", "other.yaml"), `git tracks web/.env.production, which`, `put .env.local in .gitignore`)
+}
+
+func TestAKilledAgentLeavesAPlainTerminal(t *testing.T) {
+	t.Parallel()
+	p := testbed.Sandboxed(t, "version: 1\nagents: {a: {command: [sh, -c, 'printf \"\\033[?1049h\\033[?25l\"; kill -9 $$']}}")
+	cmd := p.Command("run", "a")
+	terminal, err := pty.Start(cmd)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer terminal.Close()
+	screen, _ := io.ReadAll(terminal) // it ends with an error when writ does
+	_ = cmd.Wait()
+	testbed.Match(t, string(screen), `(?s)\[\?25l.*\[\?25h.*\[\?1047l.*authorised by`)
 }
 
 // The service, and the node that it talks to, run in a sandbox whose model door stands for the provider.

@@ -9,6 +9,7 @@ import (
 	"github.com/writ/writ/internal/action"
 	"github.com/writ/writ/internal/audit"
 	"github.com/writ/writ/internal/config"
+	"github.com/writ/writ/internal/display"
 	"github.com/writ/writ/internal/gate"
 	"github.com/writ/writ/internal/ledger"
 	"github.com/writ/writ/internal/policy"
@@ -115,7 +116,7 @@ var Promote = define("POST /agents/{agent}/promote", Operator, "Raise an agent's
 		case s.Next == "":
 			return "", fmt.Errorf("%w: no ceiling holds %s back; its autonomy is what the file says", gate.ErrConflict, s.Agent)
 		case len(s.Lacking) == 0:
-			e.Verdict, e.Reason = "promote", fmt.Sprintf("promoted by %s on the evidence of %d runs", c.actor.Name, s.Evidence.Runs)
+			e.Verdict, e.Reason = "promote", fmt.Sprintf("promoted by %s on the evidence of %s", c.actor.Name, display.Count(s.Evidence.Runs, "run"))
 		case reason != "":
 			e.Verdict, e.Reason = "override", fmt.Sprintf("promoted by %s, overriding (%s): %s", c.actor.Name, strings.Join(s.Lacking, "; "), reason)
 		default:

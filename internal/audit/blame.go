@@ -113,6 +113,9 @@ func (s Search) deeds(e ledger.Event, r *Receipt) (deeds []Deed) {
 	if e.Type == ledger.ActionStarted {
 		d.Call = r.Lines[slices.IndexFunc(r.Lines, func(l *Line) bool { return l.Action == e.Action })]
 		d.What, d.AllowedBy = d.Call.Subject()+": "+d.Call.Outcome, r.allowedBy(d.Call)
+		if d.Call.Reported {
+			d.What += ", reported by the agent"
+		}
 		return []Deed{d}
 	}
 	for _, c := range r.Changes {

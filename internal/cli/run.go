@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -137,8 +138,15 @@ func catchSignals() chan os.Signal {
 	return signals
 }
 
+// plainTerminal undoes what a full-screen agent that was killed could not: colours, a hidden cursor, reports of the
+// mouse, focus and keys, and the second screen. It ends below whatever is left, so that the receipt can be read.
+const plainTerminal = "\x1b[m\x1b[?25h\x1b[?1000;1002;1003;1004;1006;2004l\x1b[<u\x1b[>4m\x1b[?1047l\x1b[999B\r\n"
+
 // conclude prints a run's receipt, and passes on how its agent exited.
 func (a *app) conclude(ctx context.Context, id string, exit sandbox.Exit) (err error) {
+	if exit.Status == 128+int(syscall.SIGKILL) && isTerminal(a.stdout) {
+		fmt.Fprint(a.stdout, plainTerminal)
+	}
 	if err = a.printReceipt(ctx, a.stderr, id); exit.Status != 0 {
 		return exitStatus(exit.Status)
 	} else if err == nil && exit.Limit != "" {
