@@ -111,7 +111,12 @@ func (s Search) touchedBy(c ledger.Change) bool {
 func (s Search) deeds(e ledger.Event, r *Receipt) (deeds []Deed) {
 	d := Deed{Seq: e.Seq, Time: e.Time, Run: e.Run, Agent: e.Agent, Person: r.Mandate.Actor, PolicyVersion: r.Mandate.PolicyVersion, Fault: r.Fault}
 	if e.Type == ledger.ActionStarted {
-		d.Call = r.Lines[slices.IndexFunc(r.Lines, func(l *Line) bool { return l.Action == e.Action })]
+		i := slices.IndexFunc(r.Lines, func(l *Line) bool { return l.Action == e.Action })
+		if i < 0 { // the run's record breaks off before it, as its fault says
+			d.What, d.AllowedBy = e.Tool, "not known"
+			return []Deed{d}
+		}
+		d.Call = r.Lines[i]
 		d.What, d.AllowedBy = d.Call.Subject()+": "+d.Call.Outcome, r.allowedBy(d.Call)
 		if d.Call.Reported {
 			d.What += ", reported by the agent"
