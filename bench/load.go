@@ -173,12 +173,21 @@ func (r *rig) compare(loads []load, targets ...*target) {
 		for i := range targets {
 			cell := ""
 			if costs[i] != nil {
-				cell = fmt.Sprintf("%d µs (%.0f), %.2f×", median(costs[i]).Microseconds(), median(rates[i]), float64(median(costs[i]))/float64(median(costs[0])))
+				cell = fmt.Sprintf("%d µs (%.0f), %.2f×", median(costs[i]).Microseconds(), median(rates[i]), ratio(costs[i], costs[0]))
 			}
 			cells = append(cells, cell)
 		}
 		row(cells...)
 	}
+}
+
+// ratio compares round with round, since a shared machine's speed drifts between them.
+func ratio(costs, base []time.Duration) float64 {
+	ratios := make([]float64, len(costs))
+	for round := range costs {
+		ratios[round] = float64(costs[round]) / float64(base[round])
+	}
+	return median(ratios)
 }
 
 var smallCall = load{name: "Tool call, 200 B", kind: "tool", size: 200, conns: 64}

@@ -204,12 +204,13 @@ func (c *call) pass(event sse.Event) []byte {
 }
 
 // chunk meters a chunk of a chat completion. Most are only text, and are not parsed.
+// Keys are looked for without their opening quote, since a search slows at every first byte that it meets.
 func (c *call) chunk(data []byte) []byte {
 	c.tally.generated += deltaSize(data)
-	if _, reason, ok := bytes.Cut(data, []byte(`"finish_reason":`)); ok && bytes.HasPrefix(bytes.TrimSpace(reason), []byte(`"`)) {
+	if _, reason, ok := bytes.Cut(data, []byte(`finish_reason":`)); ok && bytes.HasPrefix(bytes.TrimSpace(reason), []byte(`"`)) {
 		c.complete = true // not every server goes on to [DONE]
 	}
-	if !bytes.Contains(data, []byte(`"usage"`)) && !bytes.Contains(data, []byte(`"error"`)) {
+	if !bytes.Contains(data, []byte(`usage"`)) && !bytes.Contains(data, []byte(`rror"`)) {
 		return data
 	}
 	o, err := rawjson.ParseReply(data)
