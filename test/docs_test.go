@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -91,6 +92,32 @@ var notInAnchor = regexp.MustCompile(`[^\w -]`)
 
 func anchor(heading string) string {
 	return strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(heading), ""), " ", "-")
+}
+
+func TestTheDocsNameOnlyWhatExists(t *testing.T) {
+	t.Parallel()
+	all := pages(t)
+	var tests strings.Builder
+	for _, text := range repository(t, "test/*_test.go", "internal/*/*_test.go") {
+		tests.WriteString(text)
+	}
+	for path, page := range all {
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(page, -1) {
+			target := path
+			if link[1] != "" {
+				target = filepath.Join(filepath.Dir(path), link[1])
+			}
+			headings := regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(all[target], -1)
+			if _, err := os.Stat(target); err != nil || link[2] != "" && !slices.ContainsFunc(headings, func(h []string) bool { return anchor(h[1]) == link[2] }) {
+				t.Errorf("%s has a dead link: %s", path, link[0])
+			}
+		}
+		for _, name := range regexp.MustCompile("`(Test[A-Z]\\w+)`").FindAllStringSubmatch(page, -1) {
+			if !strings.Contains(tests.String(), "func "+name[1]+"(") {
+				t.Errorf("%s names %s, which is no test", path, name[1])
+			}
+		}
+	}
 }
 
 func TestAVerifierWrittenFromTheDocsAgrees(t *testing.T) {
