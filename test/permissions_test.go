@@ -65,6 +65,7 @@ var permissions = map[string]struct {
 	"POST /topics/{topic}":   {"news", `{"text":"hello","tenant":"acme"}`, 200, "1 3 3 3 3 3 3 3 y y"},
 	"GET /runs":              {"<run>", ``, 200, "1 3 y n n y n y y y"}, // the key sees those that it started
 	"GET /events":            {"<run>", ``, 200, listed},
+	"GET /blame":             {"<unknown>", `{"tool":"shop_drop"}`, 200, listed},
 	"GET /runs/{id}":         {"<run>", ``, 200, readers},
 	"GET /runs/{id}/tree":    {"<run>", ``, 200, readers},
 	"GET /runs/{id}/budget":  {"<run>", ``, 200, readers},
