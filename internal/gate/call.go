@@ -75,11 +75,12 @@ func (g *Gate) CallTool(ctx context.Context, run *Run, tool string, args []byte)
 }
 
 // CallAndWait is [Gate.CallTool] for writ's own calls, which wait for people for as
-// long as it takes. waiting is told once, if the first hold is not enough.
-func (g *Gate) CallAndWait(ctx context.Context, run *Run, tool string, args []byte, waiting func(*action.Refusal)) (action.Result, error) {
-	return g.passAndWait(ctx, run, g.Tools.Prepare(run, tool, args), waiting)
+// long as it takes.
+func (g *Gate) CallAndWait(ctx context.Context, run *Run, tool string, args []byte) (action.Result, error) {
+	return g.passAndWait(ctx, run, g.Tools.Prepare(run, tool, args), func(*action.Refusal) {})
 }
 
+// passAndWait tells waiting once, if the first hold is not enough.
 func (g *Gate) passAndWait(ctx context.Context, run *Run, call *Call, waiting func(*action.Refusal)) (action.Result, error) {
 	for told := false; ; told = true {
 		result, err := g.Pass(ctx, run, call)

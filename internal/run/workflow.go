@@ -141,7 +141,7 @@ func (p *procession) review(ctx context.Context, step config.Step, output string
 
 // call passes the gate, and waits for people for as long as it takes. Its errors quote nobody, since they end up in the ledger.
 func (p *procession) call(ctx context.Context, tool string, args map[string]string) (action.Result, error) {
-	result, err := p.Gate.CallAndWait(ctx, p.run, tool, rawjson.Marshal(args), func(*action.Refusal) {})
+	result, err := p.Gate.CallAndWait(ctx, p.run, tool, rawjson.Marshal(args))
 	refusal, refused := errors.AsType[*action.Refusal](err)
 	switch {
 	case !refused:
