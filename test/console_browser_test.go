@@ -112,13 +112,14 @@ func decideAndStop(browser *testbed.Browser, width int64, b *branch, approved st
 	browser.Click("[commandfor=stop]")
 	browser.Follow("#stop .solid")
 	browser.Sees("#state", "stopped")
-	if got := b.call("bank_balance", `{}`); got.OK {
-		t.Error("the stopped run went on")
-	}
 	browser.Sees("#ledger", "verified")
 	testbed.Match(t, browser.Text(".answers"), `Who authorised it\s+\w+`, `2 actions`, `bank_refund\s+1`, `1 call\s+bank_close`)
 	testbed.Match(t, browser.Text(".timeline"), `ok, edited, `+approved, `rule autonomy`, `refused: `)
 	fits(browser, width)
+	// This comes after the receipt is read, since the live page would count it as one more refusal.
+	if got := b.call("bank_balance", `{}`); got.OK {
+		t.Error("the stopped run went on")
+	}
 	b.saw("refund", 1)
 	noComplaints(browser)
 }
